@@ -1,0 +1,14 @@
+// Compiles fmt once. Debian ships it only as a shared library, which a wheel cannot rely on.
+#include <locale>
+
+#include <fmt/format-inl.h>
+
+namespace fmt::detail {
+
+template auto dragonbox::to_decimal(float) noexcept -> dragonbox::decimal_fp<float>;
+template auto dragonbox::to_decimal(double) noexcept -> dragonbox::decimal_fp<double>;
+template auto thousands_sep_impl(locale_ref) -> thousands_sep_result<char>;
+template auto decimal_point_impl(locale_ref) -> char;
+template auto locale_ref::get<std::locale>() const -> std::locale;
+
+}  // namespace fmt::detail
