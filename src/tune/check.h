@@ -1,0 +1,52 @@
+// Test data for a program, and the judgement of what a kernel makes of it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tilewright/ir/interpret.h"
+#include "tilewright/runtime/array.h"
+
+namespace tilewright {
+
+/// An unscheduled program, and the data that it is tuned on.
+struct Workload {
+  Module module;
+  std::string entry;
+  runtime::NamedArrays constants;
+  /// Real data for some parameters, where an array of rank 0 stands for a scalar. Their shapes bind
+  /// the symbols. The other parameters get signed random values.
+  runtime::NamedArrays inputs;
+  uint64_t seed = 0;
+  Poll poll;  // Called while the reference is evaluated, and while a candidate is waited for.
+};
+
+/// The value of a symbol that no constant or input binds.
+inline constexpr int64_t kDefaultSymbolValue = 128;
+
+/// Knows what a workload's outputs must be: the values of a float64 evaluation, within the rounding
+/// error that the program's own operations can gather in any order. A small program's outputs are
+/// all evaluated. Of a large one's, a few hundred are, and any that look unwritten.
+class Checker {
+ public:
+  explicit Checker(const Workload& workload);
+  ~Checker();
+
+  const runtime::Signature& signature() const;
+  /// The values of the signature's symbols.
+  const std::vector<runtime::Slot>& symbols() const;
+  /// What each parameter holds before a call, constants included. Pure outputs hold poison.
+  const std::vector<runtime::Array>& initial() const;
+
+  /// What is wrong with the parameters after a call, if anything.
+  std::optional<std::string> judge(std::span<const runtime::Array> after);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,65 @@
+// A compiled function, with how it came about.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "tilewright/ir/ir.h"
+#include "tilewright/runtime/executable.h"
+#include "tilewright/runtime/timing.h"
+
+namespace tilewright {
+
+/// What a search did. Times are in seconds.
+struct TuningSummary {
+  double seconds = 0;  // Of the whole search.
+  int64_t trials = 0;
+  double initial_time = 0;  // Of one call of the kernel that `compile` picks.
+  double best_time = 0;
+  double flops = 0;                         // Floating-point operations in one call.
+  std::map<std::string, int64_t> rejected;  // Candidates, by reason.
+
+  std::string text() const;
+};
+
+class Kernel {
+ public:
+  /// `module` is the scheduled program. `source` makes the assembly, when someone asks for it.
+  Kernel(Module module, std::string entry, std::string trace, runtime::Executable executable,
+         std::function<std::string()> source, std::optional<TuningSummary> summary = {});
+
+  /// Takes `runtime::Array`s, `DLTensor`s and numbers. The slot holds the result, if there is one.
+  template <class... Args>
+  runtime::Slot operator()(const Args&... args) const {
+    return executable_.call(std::array<runtime::Argument, sizeof...(Args)>{args...});
+  }
+
+  /// Calls the kernel over and over for about `seconds`.
+  runtime::Timing time(std::span<const runtime::Argument> arguments, double seconds = 0.1) const;
+
+  const Module& module() const { return module_; }
+  const std::string& entry() const { return entry_; }
+  const runtime::Executable& executable() const { return executable_; }
+  const runtime::Signature& signature() const { return executable_.signature(); }
+  /// The scheduled program, as TVMScript.
+  std::string script() const;
+  std::string source() const { return source_(); }
+  /// The schedule, as Python.
+  const std::string& trace() const { return trace_; }
+  /// Present if the kernel was tuned.
+  const std::optional<TuningSummary>& summary() const { return summary_; }
+
+ private:
+  Module module_;
+  std::string entry_;
+  std::string trace_;
+  runtime::Executable executable_;
+  std::function<std::string()> source_;
+  std::optional<TuningSummary> summary_;
+};
+
+}  // namespace tilewright
