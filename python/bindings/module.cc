@@ -1,3 +1,8 @@
-#include <nanobind/nanobind.h>
+#include "bindings.h"
 
-NB_MODULE(_core, module) { module.doc() = "The native core of Tilewright."; }
+NB_MODULE(_core, module) {
+  using namespace tilewright::python;
+  module.doc() = "The native core of Tilewright.";
+  // A part comes after those whose types it mentions.
+  bind_errors(module);
+}

@@ -1,1 +1,21 @@
 """A tensor-program compiler and auto-tuner."""
+
+from tilewright._core import (
+    ArgumentError,
+    Error,
+    InternalError,
+    ProgramError,
+    RunError,
+    ScheduleError,
+    ScriptError,
+)
+
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "InternalError",
+    "ProgramError",
+    "RunError",
+    "ScheduleError",
+    "ScriptError",
+]

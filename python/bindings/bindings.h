@@ -1,0 +1,12 @@
+// The parts of the Python module.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tilewright::python {
+
+namespace nb = nanobind;
+
+void bind_errors(nb::module_& module);
+
+}  // namespace tilewright::python
