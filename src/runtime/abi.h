@@ -37,7 +37,8 @@ struct Services {
 using Entry = Status (*)(Slot* slots, const Services* services);
 
 inline constexpr const char* kRunSymbol = "tilewright_run";
-/// Present if there are prepared buffers. It fills them from the constants, and reads no other slot.
+/// Present if there are prepared buffers. It fills them from the constants, and reads no other
+/// slot.
 inline constexpr const char* kPrepareSymbol = "tilewright_prepare";
 
 }  // namespace tilewright::runtime

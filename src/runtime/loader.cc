@@ -1,0 +1,266 @@
+#include "tilewright/runtime/loader.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tilewright/support/dtype.h"
+#include "tilewright/support/error.h"
+#include "tilewright/support/integer.h"
+
+namespace tilewright::runtime {
+namespace {
+
+void require(bool condition, std::string_view problem) {
+  if (!condition) fail(ErrorKind::kRuntime, "cannot load the compiled code: {}", problem);
+}
+
+template <class T>
+void put(std::byte* place, T value) {
+  std::memcpy(place, &value, sizeof(value));
+}
+
+/// Each symbol that needs one has a stub: a jump through a word that holds the symbol's address,
+/// which may be too far away for a relative call. The word doubles as its entry in the global
+/// offset table.
+constexpr int64_t kStubBytes = 16;
+constexpr int64_t kStubWord = 8;
+
+struct Relocation {
+  uint32_t type;
+  std::byte* place;
+  int64_t room;  // The bytes from `place` to the end of its section.
+  int64_t addend;
+  std::byte* symbol;
+  std::byte* stub;
+  bool is_external;
+};
+
+// All that depends on the processor is in this block.
+namespace x86_64 {
+
+constexpr uint16_t kMachine = EM_X86_64;
+
+void write_jump(std::byte* stub) {
+  constexpr std::array<uint8_t, kStubWord> kJump{0xff, 0x25, 2,    0,
+                                                 0,    0,    0xcc, 0xcc};  // jmp *2(%rip)
+  put(stub, kJump);
+}
+
+void relocate(const Relocation& r) {
+  const auto address = [](const std::byte* pointer) { return reinterpret_cast<intptr_t>(pointer); };
+  const auto put_wide = [&](int64_t value) {
+    require(r.room >= 8, "a relocation is outside its section");
+    put(r.place, value);
+  };
+  const auto put_relative = [&](const std::byte* target) {
+    const int64_t distance = address(target) + r.addend - address(r.place);
+    require(r.room >= 4 && std::in_range<int32_t>(distance), "a reference is out of reach");
+    put(r.place, static_cast<int32_t>(distance));
+  };
+  switch (r.type) {
+    case R_X86_64_NONE: return;
+    case R_X86_64_64: return put_wide(address(r.symbol) + r.addend);
+    case R_X86_64_PC64: return put_wide(address(r.symbol) + r.addend - address(r.place));
+    case R_X86_64_PC32: return put_relative(r.symbol);
+    case R_X86_64_PLT32: return put_relative(r.is_external ? r.stub : r.symbol);
+    case R_X86_64_GOTPCREL:
+    case R_X86_64_GOTPCRELX:
+    case R_X86_64_REX_GOTPCRELX: return put_relative(r.stub + kStubWord);
+    default: require(false, fmt::format("relocations of type {} are not supported", r.type));
+  }
+}
+
+}  // namespace x86_64
+namespace processor = x86_64;
+
+// LLVM calls these where the processor cannot convert 16-bit floats, and system libraries lack some
+// of them. Such a float travels in the low bits of a float register.
+template <class Wide, const DType& kNarrow>
+float narrow(Wide value) {
+  return std::bit_cast<float>(uint32_t{to_half_bits(value, kNarrow)});
+}
+float widen_half(float bits) {
+  return static_cast<float>(from_half_bits(std::bit_cast<uint32_t>(bits) & 0xffff, kFloat16));
+}
+
+void* find_conversion(std::string_view name) {
+  if (name == "__extendhfsf2") return reinterpret_cast<void*>(widen_half);
+  if (name == "__truncsfhf2") return reinterpret_cast<void*>(narrow<float, kFloat16>);
+  if (name == "__truncdfhf2") return reinterpret_cast<void*>(narrow<double, kFloat16>);
+  if (name == "__truncsfbf2") return reinterpret_cast<void*>(narrow<float, kBFloat16>);
+  if (name == "__truncdfbf2") return reinterpret_cast<void*>(narrow<double, kBFloat16>);
+  return nullptr;
+}
+
+/// The sections and symbols of a file.
+class ElfFile {
+ public:
+  explicit ElfFile(std::string_view bytes) : bytes_(bytes) {
+    const Elf64_Ehdr header = read<Elf64_Ehdr>(0, sizeof(Elf64_Ehdr)).front();
+    require(std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
+                header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_type == ET_REL,
+            "it is not a 64-bit ELF object file");
+    require(header.e_machine == processor::kMachine, "it is for another processor");
+    sections = read<Elf64_Shdr>(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+    for (const Elf64_Shdr& section : sections) {
+      if (section.sh_type != SHT_SYMTAB) continue;
+      require(section.sh_link < sections.size(), "its symbols have no names");
+      symbols = entries<Elf64_Sym>(section);
+      names_ = contents(sections[section.sh_link]);
+    }
+  }
+
+  std::string_view contents(const Elf64_Shdr& section) const {
+    return slice(section.sh_offset, section.sh_size);
+  }
+  template <class T>
+  std::vector<T> entries(const Elf64_Shdr& section) const {
+    return read<T>(section.sh_offset, section.sh_size);
+  }
+  std::string name(const Elf64_Sym& symbol) const {
+    const std::string_view rest = names_.substr(std::min<size_t>(symbol.st_name, names_.size()));
+    return std::string(rest.substr(0, rest.find('\0')));
+  }
+
+  std::vector<Elf64_Shdr> sections;
+  std::vector<Elf64_Sym> symbols;
+
+ private:
+  std::string_view slice(uint64_t offset, uint64_t size) const {
+    require(offset <= bytes_.size() && size <= bytes_.size() - offset, "it is cut short");
+    return bytes_.substr(offset, size);
+  }
+  template <class T>
+  std::vector<T> read(uint64_t offset, uint64_t size) const {
+    const std::string_view bytes = slice(offset, size);
+    std::vector<T> values(size / sizeof(T));
+    std::copy_n(bytes.data(), values.size() * sizeof(T), reinterpret_cast<char*>(values.data()));
+    return values;
+  }
+
+  std::string_view bytes_;
+  std::string_view names_;
+};
+
+constexpr std::array kProtections{PROT_READ | PROT_EXEC, PROT_READ, PROT_READ | PROT_WRITE};
+
+/// How a section is mapped, or PROT_NONE if it is not.
+int protection_of(const Elf64_Shdr& section) {
+  const bool is_data = section.sh_type == SHT_PROGBITS || section.sh_type == SHT_NOBITS;
+  if (!is_data || (section.sh_flags & SHF_ALLOC) == 0) return PROT_NONE;
+  if ((section.sh_flags & SHF_EXECINSTR) != 0) return PROT_READ | PROT_EXEC;
+  return (section.sh_flags & SHF_WRITE) != 0 ? PROT_READ | PROT_WRITE : PROT_READ;
+}
+
+/// Where everything goes: the stubs, then the sections, in one run of pages for each protection.
+struct Layout {
+  explicit Layout(const ElfFile& file) : offsets(file.sections.size(), -1) {
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    int64_t size = std::ssize(file.symbols) * kStubBytes;
+    for (size_t run = 0; run < kProtections.size(); ++run) {
+      for (size_t i = 0; i < file.sections.size(); ++i) {
+        const Elf64_Shdr& section = file.sections[i];
+        if (protection_of(section) != kProtections[run]) continue;
+        require(
+            section.sh_size < uint64_t{1} << 31 && std::cmp_less_equal(section.sh_addralign, page),
+            "a section is too large");
+        offsets[i] =
+            round_up(size, std::max(static_cast<int64_t>(section.sh_addralign), int64_t{64}));
+        size = offsets[i] + static_cast<int64_t>(section.sh_size);
+      }
+      bounds[run + 1] = size = round_up(size, page);
+    }
+  }
+
+  bool is_loaded(size_t section) const { return section < offsets.size() && offsets[section] >= 0; }
+
+  std::vector<int64_t> offsets;
+  std::array<int64_t, kProtections.size() + 1> bounds{};
+};
+
+void apply_relocations(const ElfFile& file, const Layout& layout, std::byte* base,
+                       const std::vector<std::byte*>& addresses) {
+  for (const Elf64_Shdr& table : file.sections) {
+    if (table.sh_type != SHT_RELA || !layout.is_loaded(table.sh_info)) continue;
+    const uint64_t size = file.sections[table.sh_info].sh_size;
+    for (const Elf64_Rela& entry : file.entries<Elf64_Rela>(table)) {
+      const size_t symbol = ELF64_R_SYM(entry.r_info);
+      require(symbol < addresses.size() && entry.r_offset <= size, "a relocation is damaged");
+      processor::relocate({.type = static_cast<uint32_t>(ELF64_R_TYPE(entry.r_info)),
+                           .place = base + layout.offsets[table.sh_info] + entry.r_offset,
+                           .room = static_cast<int64_t>(size - entry.r_offset),
+                           .addend = entry.r_addend,
+                           .symbol = addresses[symbol],
+                           .stub = base + symbol * kStubBytes,
+                           .is_external = file.symbols[symbol].st_shndx == SHN_UNDEF});
+    }
+  }
+}
+
+}  // namespace
+
+LoadedObject::LoadedObject(std::string_view object) {
+  const ElfFile file(object);
+  const Layout layout(file);
+  const int64_t size = layout.bounds.back();
+  void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(mapped != MAP_FAILED, "there is no memory for it");
+  auto* base = static_cast<std::byte*>(mapped);
+  memory_ = {base, [size](std::byte* start) { munmap(start, size); }};
+
+  for (size_t i = 0; i < file.sections.size(); ++i) {
+    if (!layout.is_loaded(i) || file.sections[i].sh_type == SHT_NOBITS) continue;
+    const std::string_view contents = file.contents(file.sections[i]);
+    std::memcpy(base + layout.offsets[i], contents.data(), contents.size());
+  }
+
+  std::vector<std::byte*> addresses(file.symbols.size());
+  for (size_t i = 1; i < addresses.size(); ++i) {
+    const Elf64_Sym& symbol = file.symbols[i];
+    if (layout.is_loaded(symbol.st_shndx)) {
+      addresses[i] = base + layout.offsets[symbol.st_shndx] + symbol.st_value;
+      if (ELF64_ST_BIND(symbol.st_info) != STB_LOCAL) exports_[file.name(symbol)] = addresses[i];
+    } else if (symbol.st_shndx == SHN_UNDEF && file.name(symbol) != "_GLOBAL_OFFSET_TABLE_") {
+      addresses[i] = static_cast<std::byte*>(find_external(file.name(symbol)));
+    }
+    processor::write_jump(base + i * kStubBytes);
+    put(base + i * kStubBytes + kStubWord, addresses[i]);
+  }
+  apply_relocations(file, layout, base, addresses);
+
+  __builtin___clear_cache(static_cast<char*>(mapped),
+                          static_cast<char*>(mapped) + layout.bounds[1]);
+  for (size_t run = 0; run < kProtections.size(); ++run) {
+    const int64_t length = layout.bounds[run + 1] - layout.bounds[run];
+    const int result = mprotect(base + layout.bounds[run], length, kProtections[run]);
+    require(result == 0, std::strerror(errno));
+  }
+}
+
+void* LoadedObject::find(const std::string& name) const {
+  const auto found = exports_.find(name);
+  return found == exports_.end() ? nullptr : found->second;
+}
+
+void* find_external(const std::string& name) {
+  void* address = find_conversion(name);
+  if (!address) address = dlsym(RTLD_DEFAULT, name.c_str());
+  if (!address) {
+    fail(ErrorKind::kRuntime,
+         "no loaded library has the C function `{}`; load its library with RTLD_GLOBAL first",
+         name);
+  }
+  return address;
+}
+
+}  // namespace tilewright::runtime

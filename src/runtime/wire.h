@@ -1,0 +1,102 @@
+// A plain binary form for messages between processes of one build.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "tilewright/support/error.h"
+
+namespace tilewright::runtime {
+
+// A type takes part if it is trivially copyable, a string or a vector, or else has an overload
+//
+//   template <class Wire> void transfer(Wire& wire, Type& value) { wire(value.a, value.b); }
+
+template <class T>
+concept Resizable = requires(T sequence) { sequence.resize(0); };
+
+class WireWriter {
+ public:
+  template <class... Ts>
+  void operator()(const Ts&... values) {
+    (write(values), ...);
+  }
+  std::string bytes;
+
+ private:
+  template <class T>
+  void write(const T& value) {
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      write(value.size());
+      bytes += value;
+    } else if constexpr (Resizable<T>) {
+      write(value.size());
+      for (const auto& element : value) write(element);
+    } else {
+      transfer(*this, const_cast<T&>(value));
+    }
+  }
+};
+
+class WireReader {
+ public:
+  explicit WireReader(std::string_view bytes) : rest_(bytes) {}
+
+  template <class... Ts>
+  void operator()(Ts&... values) {
+    (read(values), ...);
+  }
+
+ private:
+  void expect(size_t size) const {
+    if (size > rest_.size()) fail(ErrorKind::kRuntime, "a message is cut short");
+  }
+  void take(void* to, size_t size) {
+    expect(size);
+    std::memcpy(to, rest_.data(), size);
+    rest_.remove_prefix(size);
+  }
+
+  template <class T>
+  void read(T& value) {
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      take(&value, sizeof(T));
+    } else if constexpr (Resizable<T>) {
+      size_t size = 0;
+      read(size);
+      expect(size);
+      value.resize(size);
+      if constexpr (std::is_same_v<T, std::string>) {
+        take(value.data(), size);
+      } else {
+        for (auto& element : value) read(element);
+      }
+    } else {
+      transfer(*this, value);
+    }
+  }
+
+  std::string_view rest_;
+};
+
+template <class T>
+std::string encode(const T& value) {
+  WireWriter writer;
+  writer(value);
+  return std::move(writer.bytes);
+}
+
+template <class T>
+T decode(std::string_view bytes) {
+  T value;
+  WireReader{bytes}(value);
+  return value;
+}
+
+}  // namespace tilewright::runtime
