@@ -11,8 +11,8 @@
 
 namespace tilewright::arith {
 
-/// One load or store. Blocks' axes, views and plain bindings have been substituted away, so it is in
-/// terms of loop variables and of whatever is defined outside the statement that was searched.
+/// One load or store. Blocks' axes, views and plain bindings have been substituted away, so it is
+/// in terms of loop variables and of whatever is defined outside the statement that was searched.
 struct Access {
   Buffer buffer;  // The source, for an access through a block's view.
   std::vector<Expr> indices;

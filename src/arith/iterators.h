@@ -24,8 +24,8 @@ VarMap guess_inverse(Analyzer& analyzer, const std::vector<Expr>& indices,
                      const std::vector<Iterator>& iterators, const std::vector<Expr>& values);
 
 /// Whether two points at which `indices` are equal must agree on each of `vars`, while all of
-/// `iterators` range freely. Guards assumed in `analyzer` count. With every iterator in `vars`, this
-/// asks whether the map is injective.
+/// `iterators` range freely. Guards assumed in `analyzer` count. With every iterator in `vars`,
+/// this asks whether the map is injective.
 bool determines(Analyzer& analyzer, const std::vector<Expr>& indices,
                 const std::vector<Iterator>& iterators, const std::vector<Var>& vars);
 

@@ -46,8 +46,8 @@ Expr binary(BinaryOp op, Expr a, Expr b);
 /// A plain number takes the other operand's type where it fits.
 Expr literal_like(const Expr& other, int64_t value);
 
-#define TW_BINARY_BUILDER(function, op)                                                          \
-  inline Expr function(const Expr& a, const Expr& b) { return binary(BinaryOp::op, a, b); }      \
+#define TW_BINARY_BUILDER(function, op)                                                      \
+  inline Expr function(const Expr& a, const Expr& b) { return binary(BinaryOp::op, a, b); }  \
   inline Expr function(const Expr& a, int64_t b) { return function(a, literal_like(a, b)); } \
   inline Expr function(int64_t a, const Expr& b) { return function(literal_like(b, a), b); }
 TW_BINARY_BUILDER(operator+, kAdd)

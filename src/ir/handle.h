@@ -89,7 +89,8 @@ struct TypeList {
   static decltype(auto) dispatch(const Header& node, F&& f) {
     using First = std::tuple_element_t<0, std::tuple<Types...>>;
     using Result = std::invoke_result_t<F&, const First&>;
-    static constexpr Result (*kCases[])(const Header&, F&) = {[](const Header& header, F& g) -> Result {
+    static constexpr Result (*kCases[])(const Header&,
+                                        F&) = {[](const Header& header, F& g) -> Result {
       return g(static_cast<const Box<Header, Types>&>(header).fields);
     }...};
     return kCases[node.tag](node, f);

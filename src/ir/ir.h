@@ -32,9 +32,9 @@ using ExprTypes =
              struct Binary, struct Not, struct Select, struct Load, struct Ramp, struct Broadcast,
              struct Shuffle, struct Call, struct LetExpr, struct Reduce>;
 
-using StmtTypes = TypeList<struct Store, struct Seq, struct For, struct If, struct While, struct Let,
-                           struct Allocate, struct Declare, struct Evaluate, struct Assert,
-                           struct Attr, struct Jump, struct Block>;
+using StmtTypes = TypeList<struct Store, struct Seq, struct For, struct If, struct While,
+                           struct Let, struct Allocate, struct Declare, struct Evaluate,
+                           struct Assert, struct Attr, struct Jump, struct Block>;
 
 struct ExprHeader {
   mutable std::atomic<uint32_t> references{1};
@@ -421,8 +421,8 @@ struct Block {
   Stmt init;  // May be null. Runs before `body` where every reduction axis is at its minimum.
   Stmt body;
   Span span;
-  TW_FIELDS(name, id, iters, predicate, allocations, matches, reads, writes, annotations, init, body,
-            span)
+  TW_FIELDS(name, id, iters, predicate, allocations, matches, reads, writes, annotations, init,
+            body, span)
 };
 
 // -------------------------------------------------------------------------------------- Functions

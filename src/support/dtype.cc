@@ -73,8 +73,8 @@ uint16_t to_half_bits(double value, DType dtype) {
   if (std::isinf(value)) return sign | format.infinity;
   const int exponent = std::max(std::ilogb(value), format.min_exponent);
   // A significand that rounds up to the next power of two carries into the exponent field.
-  const auto significand =
-      static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent)));
+  const auto significand = static_cast<int>(
+      std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent)));
   const int magnitude = ((exponent - format.min_exponent) << format.fraction_bits) + significand;
   return sign | std::min(magnitude, format.infinity);
 }

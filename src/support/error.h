@@ -75,7 +75,7 @@ template <class... Args>
 }  // namespace tilewright
 
 /// States an invariant of the compiler. It throws, so a fault never ends the user's process.
-#define TW_ASSERT(condition)                                                                   \
-  ((condition) ? void()                                                                        \
+#define TW_ASSERT(condition)                                                                    \
+  ((condition) ? void()                                                                         \
                : ::tilewright::fail(::tilewright::ErrorKind::kInternal, "{}:{}: `{}` is false", \
                                     __FILE__, __LINE__, #condition))
