@@ -14,6 +14,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Nodes are aggregates, and are made by naming only the fields that matter.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# libstdc++ 12 uses its own deprecated functions in std::stable_sort, and Clang reports that.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 # The interpreter rounds after every operation, so the C++ compiler must not fuse any.
 add_compile_options(-ffp-contract=off -fno-semantic-interposition -ffunction-sections)
 add_link_options(LINKER:--gc-sections)

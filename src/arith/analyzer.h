@@ -47,7 +47,8 @@ class Analyzer {
   /// By default a variable whose range is one value is replaced by that value.
   void keep_unit_variables(bool keep);
 
-  /// The canonical form of an expression, in the same type. Floats are left as they are.
+  /// The canonical form of an expression. Floats are left as they are. The type stays, except that
+  /// an int32 index becomes an int64 if its parts need that.
   Expr simplify(const Expr& expr, Position position = Position::kIndex);
   Interval bounds(const Expr& expr, Position position = Position::kIndex);
   /// The one value that an index can have, if that is so.

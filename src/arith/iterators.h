@@ -23,6 +23,19 @@ struct Iterator {
 VarMap guess_inverse(Analyzer& analyzer, const std::vector<Expr>& indices,
                      const std::vector<Iterator>& iterators, const std::vector<Expr>& values);
 
+/// One function from elements back to iterations, guessed from an access. If it recovers a variable
+/// from several accesses, then they meet in an element only where they agree on that variable.
+class Inverse {
+ public:
+  Inverse(Analyzer& analyzer, const std::vector<Expr>& indices,
+          const std::vector<Iterator>& iterators);
+  bool recovers(Analyzer& analyzer, const Var& var, const std::vector<Expr>& indices) const;
+
+ private:
+  std::vector<Expr> element_;
+  VarMap solution_;
+};
+
 /// Whether two points at which `indices` are equal must agree on each of `vars`, while all of
 /// `iterators` range freely. Guards assumed in `analyzer` count. With every iterator in `vars`,
 /// this asks whether the map is injective.
