@@ -8,5 +8,6 @@ namespace tilewright::python {
 namespace nb = nanobind;
 
 void bind_errors(nb::module_& module);
+void bind_interpreter(nb::module_& module);
 
 }  // namespace tilewright::python

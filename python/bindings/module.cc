@@ -5,4 +5,5 @@ NB_MODULE(_core, module) {
   module.doc() = "The native core of Tilewright.";
   // A part comes after those whose types it mentions.
   bind_errors(module);
+  bind_interpreter(module);
 }

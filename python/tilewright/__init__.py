@@ -8,6 +8,7 @@ from tilewright._core import (
     RunError,
     ScheduleError,
     ScriptError,
+    interpret,
 )
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "RunError",
     "ScheduleError",
     "ScriptError",
+    "interpret",
 ]

@@ -101,17 +101,6 @@ DLTensor Array::tensor() const {
           .shape = const_cast<int64_t*>(shape_.data())};
 }
 
-Argument scalar_argument(const Array& array) {
-  const DType dtype = array.dtype();
-  if (dtype == kFloat64) return array.elements<double>()[0];
-  if (dtype == kFloat32) return array.elements<float>()[0];
-  if (dtype.is_float()) return from_half_bits(array.elements<uint16_t>()[0], dtype);
-  uint64_t bits = 0;
-  std::memcpy(&bits, array.data(), dtype.element().bytes());
-  if (!dtype.is_signed()) return bits;
-  return static_cast<int64_t>(bits << (64 - dtype.bits)) >> (64 - dtype.bits);
-}
-
 AddressRange footprint(const DLTensor& tensor) {
   const auto first = reinterpret_cast<uintptr_t>(first_element(tensor));
   AddressRange range{first, first};

@@ -77,9 +77,6 @@ struct Argument {
   };
 };
 
-/// The number in an array of rank 0.
-Argument scalar_argument(const Array& array);
-
 /// The address of a tensor's first element.
 inline std::byte* first_element(const DLTensor& tensor) {
   return static_cast<std::byte*>(tensor.data) + tensor.byte_offset;

@@ -1,5 +1,6 @@
 // Checks arguments against a signature.
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 
@@ -81,6 +82,18 @@ double rounded(double value, DType dtype) {
   return dtype.bits == 32 ? static_cast<float>(value) : value;
 }
 
+/// The number in a tensor of rank 0, whose type is known.
+Argument number_in(const DLTensor& tensor) {
+  const DType dtype = from_dlpack(tensor.dtype);
+  uint64_t bits = 0;
+  std::memcpy(&bits, first_element(tensor), dtype.element().bytes());
+  if (dtype == kFloat64) return std::bit_cast<double>(bits);
+  if (dtype == kFloat32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
+  if (dtype.is_float()) return from_half_bits(bits, dtype);
+  if (!dtype.is_signed()) return bits;
+  return static_cast<int64_t>(bits << (64 - dtype.bits)) >> (64 - dtype.bits);
+}
+
 /// Binds one call. Parameters whose argument is null are passed over.
 class Binder {
  public:
@@ -128,13 +141,20 @@ class Binder {
 
   void bind_scalar(size_t i) {
     const Parameter& parameter = parameters_[i];
-    const Argument& argument = *arguments_[i];
     const DType dtype = parameter.dtype;
+    Argument argument = *arguments_[i];
     if (argument.kind == Kind::kArray) {
-      if (!dtype.is_handle()) refuse(i, "must be a number ({}), not an array", dtype.name());
       check_device(i);
-      slots_[i].pointer = first_element(argument.tensor);
-    } else if (dtype.is_float()) {
+      if (dtype.is_handle()) {
+        slots_[i].pointer = first_element(argument.tensor);
+        return;
+      }
+      if (argument.tensor.ndim != 0 || from_dlpack(argument.tensor.dtype).is_void()) {
+        refuse(i, "must be a number ({}), not an array", dtype.name());
+      }
+      argument = number_in(argument.tensor);
+    }
+    if (dtype.is_float()) {
       const double whole = argument.is_unsigned
                                ? static_cast<double>(static_cast<uint64_t>(argument.integer))
                                : static_cast<double>(argument.integer);
@@ -330,7 +350,7 @@ std::vector<Slot> bind_some(const Signature& signature, const NamedArrays& array
     if (i == parameters.size()) {
       fail(ErrorKind::kArgument, "`{}` is not a parameter of {}", name, signature.text());
     }
-    given[i] = !parameters[i].is_array && array.shape().empty() ? scalar_argument(array) : array;
+    given[i] = array;
     arguments[i] = &given[i];
   }
   std::vector<Slot> slots(signature.slot_count());

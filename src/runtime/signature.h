@@ -71,16 +71,16 @@ struct Signature {
 /// parameters that are bound, and `arguments` for the others, both in order. A kArgument error
 /// names the argument that is wrong.
 ///
-/// An array of vectors may be passed as one of scalars with the lanes as its last axis. A symbol
-/// that no argument determines, such as an offset or the stride of an axis of extent 1, is 0.
+/// An array of rank 0 may stand for a scalar, and an array of scalars for one of vectors, with the
+/// lanes as its last axis. A symbol that no argument determines, such as an offset or the stride of
+/// an axis of extent 1, is 0.
 void bind_arguments(const Signature& signature, std::span<const Argument> arguments, Slot* slots,
                     std::span<const Array> constants = {});
 
 /// The arrays for the signature's constants, in order, once they are checked against it.
 std::vector<Array> ordered_constants(const Signature& signature, const NamedArrays& constants);
 
-/// Values for the symbols that suit some arrays, with `otherwise` for any that they leave open. An
-/// array of rank 0 stands for a scalar.
+/// Values for the symbols that suit some arguments, with `otherwise` for any that they leave open.
 std::vector<Slot> infer_symbols(const Signature& signature, const NamedArrays& arrays,
                                 int64_t otherwise);
 

@@ -1,0 +1,176 @@
+#include "arguments.h"
+
+#include <bit>
+#include <cstring>
+#include <string_view>
+
+#include <nanobind/stl/string.h>
+
+#include "tilewright/support/error.h"
+
+namespace tilewright::python {
+namespace {
+
+using runtime::Argument;
+
+/// The type that a `struct` format names, in this machine's byte order.
+DLDataType element_type(const Py_buffer& buffer) {
+  std::string_view format = buffer.format ? buffer.format : "B";
+  if (format.starts_with('@') || format.starts_with('=') || format.starts_with('<')) {
+    format.remove_prefix(1);
+  }
+  const auto of = [&](TypeCode code) {
+    return runtime::to_dlpack({code, static_cast<uint8_t>(buffer.itemsize * 8)});
+  };
+  switch (format.size() == 1 ? format[0] : '\0') {
+    case 'e':
+    case 'f':
+    case 'd': return of(TypeCode::kFloat);
+    case 'b':
+    case 'h':
+    case 'i':
+    case 'l':
+    case 'q': return of(TypeCode::kInt);
+    case 'B':
+    case 'H':
+    case 'I':
+    case 'L':
+    case 'Q': return of(TypeCode::kUInt);
+    case '?': return of(TypeCode::kBool);
+    default: return of(TypeCode::kVoid);
+  }
+}
+
+std::string take_integer(nb::handle object, Argument& argument) {
+  int overflow = 0;
+  argument = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (overflow == 0) return {};
+  uint64_t large = 0;
+  if (!nb::try_cast(object, large)) return "does not fit in 64 bits";
+  argument = large;
+  return {};
+}
+
+/// NumPy lends out the bfloat16 arrays of `ml_dtypes` only if it is not asked for their type.
+bool is_numpy_bfloat16(nb::handle object) {
+  return nb::str(nb::getattr(object, "dtype", nb::none())).equal(nb::str("bfloat16"));
+}
+
+std::string parameter_name(const runtime::Signature& signature, size_t position) {
+  for (size_t seen = 0; const runtime::Parameter& parameter : signature.parameters) {
+    if (!parameter.is_constant && seen++ == position) return "`" + parameter.name + "`";
+  }
+  return std::to_string(position + 1);
+}
+
+}  // namespace
+
+std::string Borrowed::take(nb::handle object, Argument& argument) {
+  PyObject* pointer = object.ptr();
+  if (PyLong_Check(pointer)) return take_integer(object, argument);
+  if (PyObject_CheckBuffer(pointer)) {
+    if (PyObject_GetBuffer(pointer, &buffer_, PyBUF_RECORDS_RO) == 0) {
+      return take_buffer(element_type(buffer_), argument);
+    }
+    PyErr_Clear();
+    if (is_numpy_bfloat16(object) && PyObject_GetBuffer(pointer, &buffer_, PyBUF_STRIDES) == 0) {
+      return take_buffer(runtime::to_dlpack(kBFloat16), argument);
+    }
+    PyErr_Clear();
+  }
+  if (!PyFloat_Check(pointer)) return take_dlpack(object, argument);
+  argument = PyFloat_AS_DOUBLE(pointer);
+  return {};
+}
+
+std::string Borrowed::take_buffer(DLDataType dtype, Argument& argument) {
+  // A type that is unknown is refused later, so its size need not be a power of two.
+  const int shift = std::countr_zero(dtype.bits / 8U | 16U);
+  for (int axis = 0; buffer_.strides && dtype.bits != 0 && axis < buffer_.ndim; ++axis) {
+    strides_[axis] = buffer_.strides[axis] >> shift;
+    if (strides_[axis] * buffer_.itemsize != buffer_.strides[axis] && buffer_.shape[axis] > 1) {
+      return "has strides that are not whole elements";
+    }
+  }
+  argument = {{.data = buffer_.buf,
+               .device = {kDLCPU, 0},
+               .ndim = buffer_.ndim,
+               .dtype = dtype,
+               .shape = buffer_.shape,
+               .strides = buffer_.strides ? strides_.data() : nullptr},
+              buffer_.readonly != 0};
+  return {};
+}
+
+std::string Borrowed::take_dlpack(nb::handle object, Argument& argument) {
+  nb::ndarray<> writable;
+  const bool is_writable = nb::try_cast(object, writable, false) && writable.is_valid();
+  if (is_writable) {
+    imported_ = nb::ndarray<nb::ro>(writable);
+  } else if (!nb::try_cast(object, imported_, false) || !imported_.is_valid()) {
+    return fmt::format("must be a number, or an array that DLPack can share, not {}",
+                       nb::inst_name(object).c_str());
+  }
+  const nb::dlpack::dtype dtype = imported_.dtype();
+  argument = {
+      {.data = const_cast<void*>(imported_.data()),
+       .device = {static_cast<DLDeviceType>(imported_.device_type()), imported_.device_id()},
+       .ndim = static_cast<int>(imported_.ndim()),
+       .dtype = {dtype.code, dtype.bits, dtype.lanes},
+       .shape = const_cast<int64_t*>(imported_.shape_ptr()),
+       .strides = const_cast<int64_t*>(imported_.stride_ptr())},
+      !is_writable};
+  return {};
+}
+
+Arguments::Arguments(const nb::args& objects, const runtime::Signature& signature)
+    : borrowed_(objects.size()), arguments_(objects.size()) {
+  for (size_t i = 0; const nb::handle object : objects) {
+    if (const std::string problem = borrowed_[i].take(object, arguments_[i]); !problem.empty()) {
+      fail(ErrorKind::kArgument, "{}: argument {} {}", signature.name, parameter_name(signature, i),
+           problem);
+    }
+    ++i;
+  }
+}
+
+runtime::NamedArrays copy_arrays(nb::handle mapping) {
+  runtime::NamedArrays arrays;
+  for (const nb::handle key : mapping) {
+    const auto name = nb::cast<std::string>(nb::str(key));
+    const nb::object value = mapping[key];
+    Borrowed borrowed;
+    Argument argument;
+    if (const std::string problem = borrowed.take(value, argument); !problem.empty()) {
+      fail(ErrorKind::kArgument, "`{}` {}", name, problem);
+    }
+    if (argument.kind == Argument::Kind::kArray) {
+      try {
+        arrays[name] = runtime::Array::copy_of(argument.tensor);
+      } catch (const Error& error) {
+        fail(error.kind(), "`{}`: {}", name, error.message());
+      }
+      continue;
+    }
+    const DType integer = argument.is_unsigned ? kUInt64 : kInt64;
+    const runtime::Array number(argument.kind == Argument::Kind::kReal ? kFloat64 : integer, {});
+    std::memcpy(number.data(), &argument.integer, number.bytes());
+    arrays[name] = number;
+  }
+  return arrays;
+}
+
+nb::object result_to_python(runtime::Slot slot, DType dtype) {
+  if (dtype.is_void()) return nb::none();
+  if (dtype.is_float()) return nb::float_(slot.real);
+  if (dtype.is_bool()) return nb::bool_(slot.integer != 0);
+  if (dtype.is_signed()) return nb::int_(slot.integer);
+  return nb::int_(static_cast<uint64_t>(slot.integer));
+}
+
+void check_signals() {
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+}  // namespace tilewright::python

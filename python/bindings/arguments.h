@@ -1,0 +1,63 @@
+// How arrays and numbers cross from Python into a call.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+
+#include <nanobind/ndarray.h>
+
+#include "bindings.h"
+#include "tilewright/ir/ir.h"
+#include "tilewright/runtime/signature.h"
+#include "tilewright/support/small_array.h"
+
+namespace tilewright::python {
+
+/// Keeps one Python object's memory in place, without copying it.
+class Borrowed {
+ public:
+  Borrowed() { buffer_.obj = nullptr; }
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+  ~Borrowed() {
+    if (buffer_.obj) PyBuffer_Release(&buffer_);
+  }
+
+  /// Fills `argument` from a number, a buffer or a DLPack array. Returns what is wrong with any
+  /// other object, or else nothing.
+  std::string take(nb::handle object, runtime::Argument& argument);
+
+ private:
+  std::string take_buffer(DLDataType dtype, runtime::Argument& argument);
+  std::string take_dlpack(nb::handle object, runtime::Argument& argument);
+
+  Py_buffer buffer_;
+  std::array<int64_t, PyBUF_MAX_NDIM> strides_;
+  nb::ndarray<nb::ro> imported_;
+};
+
+/// The arguments of one call.
+class Arguments {
+ public:
+  Arguments(const nb::args& objects, const runtime::Signature& signature);
+  std::span<const runtime::Argument> get() const { return arguments_; }
+
+ private:
+  SmallArray<Borrowed, 6> borrowed_;
+  SmallArray<runtime::Argument, 6> arguments_;
+};
+
+/// Copies the values of a mapping from names. A number becomes an array of rank 0.
+runtime::NamedArrays copy_arrays(nb::handle mapping);
+
+/// The module that a `PrimFunc` or an `IRModule` stands for.
+Module module_from(nb::handle program);
+
+/// What a function of that result type returned.
+nb::object result_to_python(runtime::Slot slot, DType dtype);
+
+/// Throws if Ctrl-C has been pressed. The calling thread need not hold the interpreter's lock.
+void check_signals();
+
+}  // namespace tilewright::python
