@@ -6,6 +6,7 @@ option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
 set(TILEWRIGHT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # Each layer sees the headers of the layers that it depends on, and no others.
@@ -19,6 +20,7 @@ tilewright_layer(lower DEPENDS script)
 tilewright_layer(codegen DEPENDS lower)
 tilewright_layer(tune DEPENDS schedule codegen)
 tilewright_library()
+add_subdirectory(cli)
 
 if(TILEWRIGHT_PYTHON)
   add_subdirectory(python)

@@ -70,14 +70,24 @@ DType from_dlpack(DLDataType dtype) {
   return kVoid;
 }
 
+DLTensor Layout::tensor_at(std::byte* data) const {
+  return {.data = data,
+          .device = {kDLCPU, 0},
+          .ndim = static_cast<int>(shape.size()),
+          .dtype = to_dlpack(dtype),
+          .shape = const_cast<int64_t*>(shape.data()),
+          .strides = strides.empty() ? nullptr : const_cast<int64_t*>(strides.data())};
+}
+
+int64_t Layout::bytes() const { return static_cast<int64_t>(footprint(tensor_at(nullptr)).end); }
+
 Array::Array(DType dtype, std::vector<int64_t> shape) : Array(dtype, std::move(shape), nullptr) {
   data_ = allocate(bytes());
 }
 
 Array::Array(DType dtype, std::vector<int64_t> shape, std::shared_ptr<std::byte> data)
-    : dtype_(dtype),
-      shape_(std::move(shape)),
-      size_(count_elements(dtype, shape_)),
+    : layout_{dtype, std::move(shape)},
+      size_(count_elements(dtype, layout_.shape)),
       data_(std::move(data)) {}
 
 Array Array::copy_of(const DLTensor& tensor) {
@@ -91,14 +101,6 @@ Array Array::copy_of(const DLTensor& tensor) {
     std::memcpy(copy.data(), first_element(tensor), copy.bytes());
   }
   return copy;
-}
-
-DLTensor Array::tensor() const {
-  return {.data = data(),
-          .device = {kDLCPU, 0},
-          .ndim = static_cast<int>(shape_.size()),
-          .dtype = to_dlpack(dtype_),
-          .shape = const_cast<int64_t*>(shape_.data())};
 }
 
 AddressRange footprint(const DLTensor& tensor) {

@@ -20,6 +20,17 @@ DLDataType to_dlpack(DType dtype);
 /// kVoid for a type that the language lacks.
 DType from_dlpack(DLDataType dtype);
 
+/// An array without its elements.
+struct Layout {
+  DType dtype;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;  // In elements, and not negative. Empty means compact.
+
+  /// Valid while this very object lives.
+  DLTensor tensor_at(std::byte* data) const;
+  int64_t bytes() const;
+};
+
 /// A compact, row-major array on the host. Copies share their elements, and `copy_of` does not.
 class Array {
  public:
@@ -33,21 +44,20 @@ class Array {
   Array clone() const { return copy_of(tensor()); }
 
   explicit operator bool() const { return data_ != nullptr; }
-  DType dtype() const { return dtype_; }
-  const std::vector<int64_t>& shape() const { return shape_; }
+  DType dtype() const { return layout_.dtype; }
+  const std::vector<int64_t>& shape() const { return layout_.shape; }
   int64_t size() const { return size_; }
-  int64_t bytes() const { return size_ * dtype_.bytes(); }
+  int64_t bytes() const { return size_ * dtype().bytes(); }
   std::byte* data() const { return data_.get(); }
   template <class T>
   std::span<T> elements() const {
     return {reinterpret_cast<T*>(data()), static_cast<size_t>(bytes()) / sizeof(T)};
   }
   /// Valid while this very object lives.
-  DLTensor tensor() const;
+  DLTensor tensor() const { return layout_.tensor_at(data()); }
 
  private:
-  DType dtype_;
-  std::vector<int64_t> shape_;
+  Layout layout_;
   int64_t size_ = 0;
   std::shared_ptr<std::byte> data_;
 };

@@ -163,8 +163,8 @@ int protection_of(const Elf64_Shdr& section) {
 }
 
 /// Where everything goes: the stubs, then the sections, in one run of pages for each protection.
-struct Layout {
-  explicit Layout(const ElfFile& file) : offsets(file.sections.size(), -1) {
+struct Placement {
+  explicit Placement(const ElfFile& file) : offsets(file.sections.size(), -1) {
     const int64_t page = sysconf(_SC_PAGESIZE);
     int64_t size = std::ssize(file.symbols) * kStubBytes;
     for (size_t run = 0; run < kProtections.size(); ++run) {
@@ -188,16 +188,16 @@ struct Layout {
   std::array<int64_t, kProtections.size() + 1> bounds{};
 };
 
-void apply_relocations(const ElfFile& file, const Layout& layout, std::byte* base,
+void apply_relocations(const ElfFile& file, const Placement& placement, std::byte* base,
                        const std::vector<std::byte*>& addresses) {
   for (const Elf64_Shdr& table : file.sections) {
-    if (table.sh_type != SHT_RELA || !layout.is_loaded(table.sh_info)) continue;
+    if (table.sh_type != SHT_RELA || !placement.is_loaded(table.sh_info)) continue;
     const uint64_t size = file.sections[table.sh_info].sh_size;
     for (const Elf64_Rela& entry : file.entries<Elf64_Rela>(table)) {
       const size_t symbol = ELF64_R_SYM(entry.r_info);
       require(symbol < addresses.size() && entry.r_offset <= size, "a relocation is damaged");
       processor::relocate({.type = static_cast<uint32_t>(ELF64_R_TYPE(entry.r_info)),
-                           .place = base + layout.offsets[table.sh_info] + entry.r_offset,
+                           .place = base + placement.offsets[table.sh_info] + entry.r_offset,
                            .room = static_cast<int64_t>(size - entry.r_offset),
                            .addend = entry.r_addend,
                            .symbol = addresses[symbol],
@@ -211,24 +211,24 @@ void apply_relocations(const ElfFile& file, const Layout& layout, std::byte* bas
 
 LoadedObject::LoadedObject(std::string_view object) {
   const ElfFile file(object);
-  const Layout layout(file);
-  const int64_t size = layout.bounds.back();
+  const Placement placement(file);
+  const int64_t size = placement.bounds.back();
   void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   require(mapped != MAP_FAILED, "there is no memory for it");
   auto* base = static_cast<std::byte*>(mapped);
   memory_ = {base, [size](std::byte* start) { munmap(start, size); }};
 
   for (size_t i = 0; i < file.sections.size(); ++i) {
-    if (!layout.is_loaded(i) || file.sections[i].sh_type == SHT_NOBITS) continue;
+    if (!placement.is_loaded(i) || file.sections[i].sh_type == SHT_NOBITS) continue;
     const std::string_view contents = file.contents(file.sections[i]);
-    std::memcpy(base + layout.offsets[i], contents.data(), contents.size());
+    std::memcpy(base + placement.offsets[i], contents.data(), contents.size());
   }
 
   std::vector<std::byte*> addresses(file.symbols.size());
   for (size_t i = 1; i < addresses.size(); ++i) {
     const Elf64_Sym& symbol = file.symbols[i];
-    if (layout.is_loaded(symbol.st_shndx)) {
-      addresses[i] = base + layout.offsets[symbol.st_shndx] + symbol.st_value;
+    if (placement.is_loaded(symbol.st_shndx)) {
+      addresses[i] = base + placement.offsets[symbol.st_shndx] + symbol.st_value;
       if (ELF64_ST_BIND(symbol.st_info) != STB_LOCAL) exports_[file.name(symbol)] = addresses[i];
     } else if (symbol.st_shndx == SHN_UNDEF && file.name(symbol) != "_GLOBAL_OFFSET_TABLE_") {
       addresses[i] = static_cast<std::byte*>(find_external(file.name(symbol)));
@@ -236,13 +236,13 @@ LoadedObject::LoadedObject(std::string_view object) {
     processor::write_jump(base + i * kStubBytes);
     put(base + i * kStubBytes + kStubWord, addresses[i]);
   }
-  apply_relocations(file, layout, base, addresses);
+  apply_relocations(file, placement, base, addresses);
 
   __builtin___clear_cache(static_cast<char*>(mapped),
-                          static_cast<char*>(mapped) + layout.bounds[1]);
+                          static_cast<char*>(mapped) + placement.bounds[1]);
   for (size_t run = 0; run < kProtections.size(); ++run) {
-    const int64_t length = layout.bounds[run + 1] - layout.bounds[run];
-    const int result = mprotect(base + layout.bounds[run], length, kProtections[run]);
+    const int64_t length = placement.bounds[run + 1] - placement.bounds[run];
+    const int result = mprotect(base + placement.bounds[run], length, kProtections[run]);
     require(result == 0, std::strerror(errno));
   }
 }
@@ -261,6 +261,18 @@ void* find_external(const std::string& name) {
          name);
   }
   return address;
+}
+
+std::vector<std::string> libraries_for(std::string_view object) {
+  const ElfFile file(object);
+  std::vector<std::string> paths;
+  for (const Elf64_Sym& symbol : file.symbols) {
+    if (symbol.st_shndx != SHN_UNDEF || symbol.st_name == 0) continue;
+    Dl_info library{};
+    void* address = dlsym(RTLD_DEFAULT, file.name(symbol).c_str());
+    if (address && dladdr(address, &library) != 0) paths.emplace_back(library.dli_fname);
+  }
+  return paths;
 }
 
 }  // namespace tilewright::runtime

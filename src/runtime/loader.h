@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tilewright::runtime {
 
@@ -26,5 +27,7 @@ class LoadedObject {
 
 /// The address of the C function `name`. It is a kRuntime error if no loaded library has it.
 void* find_external(const std::string& name);
+/// The paths of the loaded libraries that hold what `object` leaves undefined.
+std::vector<std::string> libraries_for(std::string_view object);
 
 }  // namespace tilewright::runtime

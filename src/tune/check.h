@@ -36,13 +36,14 @@ class Checker {
   ~Checker();
 
   const runtime::Signature& signature() const;
-  /// The values of the signature's symbols.
-  const std::vector<runtime::Slot>& symbols() const;
-  /// What each parameter holds before a call, constants included. Pure outputs hold poison.
+  /// These are by parameter, constants included. The arrays are flat, and hold what a call starts
+  /// from: poison, for an output whose old values do not matter.
+  const std::vector<runtime::Layout>& layouts() const;
   const std::vector<runtime::Array>& initial() const;
 
-  /// What is wrong with the parameters after a call, if anything.
-  std::optional<std::string> judge(std::span<const runtime::Array> after);
+  /// What is wrong with the parameters' memory after a call, or with its result, if anything.
+  std::optional<std::string> judge(std::span<const std::byte* const> after,
+                                   runtime::Slot result = {});
 
  private:
   struct State;

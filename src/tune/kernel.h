@@ -14,6 +14,9 @@
 
 namespace tilewright {
 
+/// Such as "17.25 us".
+std::string duration_text(double seconds);
+
 /// What a search did. Times are in seconds.
 struct TuningSummary {
   double seconds = 0;  // Of the whole search.

@@ -41,7 +41,7 @@ struct MeasureOptions {
 /// a timeout the next request starts a new worker.
 class Measurer {
  public:
-  /// Evaluates the reference, and starts the worker.
+  /// Makes the data and evaluates the reference.
   explicit Measurer(const Workload& workload);
   ~Measurer();
 

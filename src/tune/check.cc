@@ -1,0 +1,357 @@
+#include "tilewright/tune/check.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "tilewright/ir/estimate.h"
+#include "tilewright/ir/interface.h"
+#include "tilewright/ir/machine/foreign.h"
+#include "tilewright/support/integer.h"
+
+namespace tilewright {
+namespace {
+
+using runtime::Array;
+using runtime::Formula;
+using runtime::Layout;
+
+/// Every output gets `kFewSamples`. It gets up to `kEnoughSamples` while the reference has taken
+/// under `kManySteps` loop iterations, and more still while it has taken under `kFewSteps`.
+constexpr int64_t kFewSamples = 8;
+constexpr int64_t kEnoughSamples = 256;
+constexpr int64_t kFewSteps = 250'000;
+constexpr int64_t kManySteps = 1'500'000;
+constexpr int64_t kStepsPerSample = 16;  // What a sample costs beyond its loops.
+/// Of the elements that still look poisoned after a call, this many are evaluated.
+constexpr int64_t kSuspects = 32;
+
+class Random {
+ public:
+  explicit Random(uint64_t seed) : seed_(hash_combine(seed, 0)) {}
+  uint64_t bits() { return hash_combine(seed_, count_++); }
+  int64_t below(int64_t limit) { return static_cast<int64_t>(bits() % limit); }
+
+  /// Floats are in [-1, 1), and integers are within a byte's range.
+  Scalar value(DType dtype) {
+    const auto drawn = static_cast<int64_t>(bits());
+    if (dtype.is_float()) return {.f = static_cast<double>(drawn) * 0x1p-63};
+    return {.i = dtype.is_signed() ? drawn >> 56 : drawn & (dtype.is_bool() ? 1 : 0xff)};
+  }
+
+ private:
+  uint64_t seed_;
+  uint64_t count_ = 0;
+};
+
+bool mentions(const Formula& formula, int64_t symbol) {
+  return std::ranges::any_of(formula.steps, [&](const Formula::Step& step) {
+    return step.op == Formula::Op::kSymbol && step.value == symbol;
+  });
+}
+
+/// Whether a stride is the caller's choice, because no shape or scalar fixes some symbol in it.
+bool is_free(const runtime::Signature& signature, const Formula& stride) {
+  return std::ranges::any_of(stride.steps, [&](const Formula::Step& step) {
+    const auto fixes = [&](const runtime::Parameter& parameter) {
+      return parameter.symbol == step.value ||
+             std::ranges::any_of(parameter.shape, [&](const Formula& extent) {
+               return mentions(extent, step.value);
+             });
+    };
+    return step.op == Formula::Op::kSymbol && std::ranges::none_of(signature.parameters, fixes);
+  });
+}
+
+Layout layout_of(const runtime::Signature& signature, const runtime::Parameter& parameter,
+                 const runtime::Slot* symbols) {
+  Layout layout{parameter.dtype};
+  for (const Formula& extent : parameter.shape) layout.shape.push_back(extent.evaluate(symbols));
+  if (std::ranges::any_of(layout.shape, [](int64_t extent) { return extent < 0; })) {
+    fail(ErrorKind::kArgument, "`{}` would have the shape {}; give the tuner `inputs`",
+         parameter.name, runtime::shape_text(layout.shape));
+  }
+  const auto is_open = [&](const Formula& stride) { return is_free(signature, stride); };
+  if (std::ranges::any_of(parameter.strides, is_open)) return layout;
+  for (const Formula& stride : parameter.strides)
+    layout.strides.push_back(stride.evaluate(symbols));
+  return layout;
+}
+
+/// A flat array of scalars, large enough for the layout.
+Array storage_for(const Layout& layout) {
+  const DType element = layout.dtype.element();
+  return {element, {layout.bytes() / element.bytes()}};
+}
+
+Array made_up_value(const runtime::Parameter& parameter, const Layout& layout,
+                    const runtime::Slot* symbols, Random& random) {
+  if (!parameter.is_array && parameter.dtype.is_handle()) {
+    fail(ErrorKind::kArgument, "the tuner cannot make up what `{}` points to; give it in `inputs`",
+         parameter.name);
+  }
+  Array array = storage_for(layout);
+  const DType dtype = array.dtype();
+  if (!parameter.is_array && dtype.is_integer()) {
+    // It may be a count or an index.
+    write_scalar(array.data(), dtype,
+                 {.i = parameter.symbol < 0 ? 2 : symbols[parameter.symbol].integer});
+    return array;
+  }
+  for (int64_t at = 0; at < array.bytes(); at += dtype.bytes()) {
+    write_scalar(array.data() + at, dtype, random.value(dtype));
+  }
+  return array;
+}
+
+/// The first two are the first and last scalars. In the rest, each index is often at or near an
+/// edge.
+int64_t edgy_position(const Layout& layout, int64_t sample, Random& random) {
+  const int64_t lanes = layout.dtype.lanes;
+  int64_t position = sample < 2 ? sample * (lanes - 1) : random.below(lanes);
+  int64_t compact = 1;
+  for (size_t axis = layout.shape.size(); axis-- > 0;) {
+    const int64_t extent = layout.shape[axis];
+    const int64_t choice = sample < 2 ? sample : random.below(8);
+    const int64_t index = choice == 0   ? 0
+                          : choice == 1 ? extent - 1
+                          : choice == 2 ? extent - 1 - random.below(std::min<int64_t>(extent, 16))
+                                        : random.below(extent);
+    position += index * lanes * (layout.strides.empty() ? compact : layout.strides[axis]);
+    compact *= extent;
+  }
+  return position;
+}
+
+/// A step that visits all of `count` positions, and scatters the first ones evenly.
+int64_t scattering_step(int64_t count) {
+  auto step = static_cast<int64_t>(static_cast<double>(count) * 0.6180339887);
+  while (std::gcd(step, count) != 1) ++step;
+  return step;
+}
+
+template <class Bits>
+std::vector<int64_t> find_bits(const std::byte* data, int64_t count, int byte) {
+  Bits pattern{};
+  std::memset(&pattern, byte, sizeof(pattern));
+  std::vector<int64_t> found;
+  for (int64_t i = 0; i < count; ++i) {
+    if (std::memcmp(data + i * sizeof(Bits), &pattern, sizeof(Bits)) == 0) found.push_back(i);
+  }
+  return found;
+}
+
+std::vector<int64_t> find_poison(const std::byte* data, int64_t count, DType dtype) {
+  const int byte = machine::poison_byte(dtype);
+  switch (dtype.bits) {
+    case 8: return find_bits<uint8_t>(data, count, byte);
+    case 16: return find_bits<uint16_t>(data, count, byte);
+    case 32: return find_bits<uint32_t>(data, count, byte);
+    default: return find_bits<uint64_t>(data, count, byte);
+  }
+}
+
+std::string mismatch(Scalar value, const Estimate& estimate, DType dtype) {
+  if (!dtype.is_float()) return fmt::format("is {}, not {}", value.i, estimate.computed.i);
+  return fmt::format("is {:.9g}, not within {:.2g} of {:.9g}", value.f, estimate.tolerance,
+                     estimate.exact);
+}
+
+/// A reference evaluation, over its own copy of the outputs.
+struct Reference {
+  std::vector<Array> arrays;
+  std::unique_ptr<Estimator> estimator;
+};
+
+struct Sample {
+  size_t parameter;
+  int64_t position;
+  Estimate estimate;
+};
+
+}  // namespace
+
+struct Checker::State {
+  explicit State(Workload from) : workload(std::move(from)), random(workload.seed) {
+    runtime::NamedArrays given = workload.constants;
+    std::vector<std::string> names;
+    names.reserve(given.size());
+    for (const auto& [name, array] : given) names.push_back(name);
+    given.insert(workload.inputs.begin(), workload.inputs.end());
+    signature = signature_of(workload.module.functions.at(workload.entry), names);
+    symbols = runtime::infer_symbols(signature, given, kDefaultSymbolValue);
+
+    for (const runtime::Parameter& parameter : signature.parameters) {
+      if (const auto found = given.find(parameter.name); found != given.end()) {
+        const Array& array = found->second;
+        const bool is_packed = parameter.is_array && parameter.dtype.is_vector();
+        layouts.push_back(is_packed ? layout_of(signature, parameter, symbols.data())
+                                    : Layout{array.dtype(), array.shape()});
+        const Array& copy = initial.emplace_back(storage_for(layouts.back()));
+        std::memcpy(copy.data(), array.data(), array.bytes());
+      } else {
+        layouts.push_back(layout_of(signature, parameter, symbols.data()));
+        initial.push_back(made_up_value(parameter, layouts.back(), symbols.data(), random));
+      }
+      if (parameter.is_written) outputs.push_back(initial.size() - 1);
+    }
+  }
+
+  Reference start_reference() const {
+    Reference reference{initial};
+    for (const size_t i : outputs) reference.arrays[i] = initial[i].clone();
+    std::vector<runtime::Argument> arguments;
+    arguments.reserve(layouts.size());
+    for (size_t i = 0; i < layouts.size(); ++i) {
+      arguments.emplace_back(layouts[i].tensor_at(reference.arrays[i].data()));
+    }
+    reference.estimator =
+        std::make_unique<Estimator>(workload.module, workload.entry, arguments, workload.poll);
+    return reference;
+  }
+
+  void sample_output(Estimator& estimator, size_t parameter) {
+    const int64_t count = initial[parameter].size();
+    if (count == 0) return;
+    int64_t taken = 0;
+    const auto take = [&](int64_t position) {
+      samples.push_back({parameter, position, estimator.element(parameter, position)});
+      ++taken;
+    };
+    // The first sample may pay for work that all the others share.
+    take(0);
+    const int64_t start = estimator.steps();
+    const auto can_go_on = [&] {
+      const int64_t cost =
+          (estimator.steps() - start + taken * kStepsPerSample) * std::ssize(outputs);
+      return taken < kFewSamples || cost < (taken < kEnoughSamples ? kManySteps : kFewSteps);
+    };
+    while (count > kEnoughSamples && taken < kEnoughSamples / 2 && can_go_on()) {
+      take(edgy_position(layouts[parameter], taken, random));
+    }
+    const int64_t step = scattering_step(count);
+    for (int64_t position = step % count; position != 0 && can_go_on();
+         position = (position + step) % count) {
+      take(position);
+    }
+  }
+
+  void evaluate() {
+    const Reference reference = start_reference();
+    Estimator& estimator = *reference.estimator;
+    for (const size_t i : outputs) sample_output(estimator, i);
+    if (!signature.result.is_void()) result = estimator.result();
+    close_calls = estimator.close_calls();
+    for (const size_t i : outputs) {
+      if (estimator.reads_initial_value(i)) continue;
+      std::memset(initial[i].data(), machine::poison_byte(initial[i].dtype()), initial[i].bytes());
+    }
+  }
+
+  std::string element_name(size_t parameter, int64_t position) const {
+    const Layout& layout = layouts[parameter];
+    const std::string& name = signature.parameters[parameter].name;
+    if (!layout.strides.empty()) return fmt::format("scalar {} of `{}`", position, name);
+    std::string indices;
+    position /= layout.dtype.lanes;
+    for (size_t axis = layout.shape.size(); axis-- > 0; position /= layout.shape[axis]) {
+      indices.insert(0, fmt::format("{}{}", axis == 0 ? "" : ", ", position % layout.shape[axis]));
+    }
+    return fmt::format("`{}[{}]`", name, indices);
+  }
+
+  std::optional<std::string> compare(const Sample& sample, const std::byte* after) const {
+    const auto& [parameter, position, estimate] = sample;
+    const DType dtype = initial[parameter].dtype();
+    const int64_t offset = position * dtype.bytes();
+    const Scalar value = read_scalar(after + offset, dtype);
+    const auto is_unchanged = [&] {
+      return std::memcmp(after + offset, initial[sample.parameter].data() + offset,
+                         dtype.bytes()) == 0;
+    };
+    if (estimate.is_written ? estimate.admits(value, dtype) : is_unchanged()) return std::nullopt;
+    const std::string problem = !estimate.is_written ? "was written, and should not be"
+                                : is_unchanged()     ? "was not written"
+                                                     : mismatch(value, estimate, dtype);
+    return element_name(parameter, position) + " " + problem;
+  }
+
+  /// Samples of the elements that still look poisoned.
+  std::vector<Sample> suspects(std::span<const std::byte* const> after) {
+    std::vector<Sample> found;
+    for (const size_t i : outputs) {
+      const std::vector<int64_t> positions =
+          find_poison(after[i], initial[i].size(), initial[i].dtype());
+      const int64_t count = std::min(std::ssize(positions), kSuspects);
+      if (count > 0 && !poisoned.estimator) poisoned = start_reference();
+      for (int64_t k = 0; k < count; ++k) {
+        const int64_t position =
+            positions[k * (std::ssize(positions) - 1) / std::max<int64_t>(count - 1, 1)];
+        found.push_back({i, position, poisoned.estimator->element(i, position)});
+      }
+    }
+    return found;
+  }
+
+  Workload workload;
+  Random random;
+  runtime::Signature signature;
+  std::vector<runtime::Slot> symbols;
+  std::vector<Layout> layouts;
+  std::vector<Array> initial;
+  std::vector<size_t> outputs;
+
+  std::vector<Sample> samples;
+  std::optional<Estimate> result;
+  int64_t close_calls = 0;
+  Reference poisoned;  // Started from the poisoned outputs, once a suspect needs it.
+};
+
+Checker::Checker(const Workload& workload) : state_(std::make_unique<State>(workload)) {
+  try {
+    state_->evaluate();
+  } catch (const Error& error) {
+    const bool may_be_the_data =
+        error.kind() == ErrorKind::kProgram || error.kind() == ErrorKind::kRuntime;
+    if (!may_be_the_data || !workload.inputs.empty()) throw;
+    fail_at(error.span(), error.kind(), "{} (on random inputs; if they do not suit, give `inputs`)",
+            error.message());
+  }
+}
+
+Checker::~Checker() = default;
+
+const runtime::Signature& Checker::signature() const { return state_->signature; }
+const std::vector<Layout>& Checker::layouts() const { return state_->layouts; }
+const std::vector<Array>& Checker::initial() const { return state_->initial; }
+
+std::optional<std::string> Checker::judge(std::span<const std::byte* const> after,
+                                          runtime::Slot result) {
+  State& state = *state_;
+  for (size_t i = 0; i < after.size(); ++i) {
+    const runtime::Parameter& parameter = state.signature.parameters[i];
+    const Array& initial = state.initial[i];
+    if (!parameter.is_written && !parameter.dtype.is_handle() &&
+        std::memcmp(after[i], initial.data(), initial.bytes()) != 0) {
+      return fmt::format("the input `{}` was changed", parameter.name);
+    }
+  }
+  const auto returned = std::bit_cast<Scalar>(result);
+  if (state.result && !state.result->admits(returned, state.signature.result)) {
+    return "the result " + mismatch(returned, *state.result, state.signature.result);
+  }
+  int64_t excuses = state.close_calls;
+  const auto first_fault = [&](const std::vector<Sample>& samples) -> std::optional<std::string> {
+    for (const Sample& sample : samples) {
+      std::optional<std::string> fault = state.compare(sample, after[sample.parameter]);
+      if (fault && excuses-- <= 0) return fault;
+    }
+    return std::nullopt;
+  };
+  const std::optional<std::string> fault = first_fault(state.samples);
+  return fault ? fault : first_fault(state.suspects(after));
+}
+
+}  // namespace tilewright
