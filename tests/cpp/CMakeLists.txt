@@ -14,3 +14,10 @@ foreach(folder IN LISTS entries)
     set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
   endif()
 endforeach()
+
+# The runtime's loader, not the linker, takes this object file.
+add_library(planted_kernel OBJECT tune/planted_kernel.cc)
+target_link_libraries(planted_kernel PRIVATE tilewright_runtime)
+target_compile_options(planted_kernel PRIVATE -fno-sanitize=all -fno-exceptions)
+target_compile_definitions(tune_test PRIVATE PLANTED_KERNEL="$<TARGET_OBJECTS:planted_kernel>")
+add_dependencies(tune_test planted_kernel)
