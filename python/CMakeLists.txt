@@ -17,3 +17,13 @@ foreach(entry IN LISTS entries)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tilewright/${entry}
        ${TILEWRIGHT_PACKAGE_DIR}/${entry} SYMBOLIC)
 endforeach()
+
+if(NOT TILEWRIGHT_SANITIZE)
+  add_custom_command(
+    TARGET _core POST_BUILD
+    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py ${TILEWRIGHT_PACKAGE_DIR})
+endif()
+
+# A wheel holds these beside the package's Python files.
+install(TARGETS tilewright _core DESTINATION tilewright)
+install(FILES ${TILEWRIGHT_PACKAGE_DIR}/_core.pyi DESTINATION tilewright)
