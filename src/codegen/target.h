@@ -1,0 +1,33 @@
+// The machine that a kernel is made for.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tilewright {
+
+struct Target {
+  std::string triple;
+  std::string cpu;       // As LLVM names it.
+  std::string features;  // As LLVM lists them: "+avx2,-avx512f".
+  int vector_bits = 128;
+  int vector_registers = 16;
+  int threads = 1;
+  int64_t l1_bytes = 32 << 10;  // The data caches of one core.
+  int64_t l2_bytes = 256 << 10;
+
+  /// This machine, with the threads that this process may use.
+  static Target host();
+  /// Reads "cpu", or one of TVM's forms: "llvm -mcpu=haswell", the same as JSON, or a tag. What the
+  /// text leaves open is the host's.
+  static Target parse(std::string_view text);
+
+  bool has_feature(std::string_view name) const;
+  /// Throws unless this machine has every instruction that the target does.
+  void check_runs_here() const;
+  /// Such as "znver5, 512-bit vectors, 2 threads".
+  std::string description() const;
+};
+
+}  // namespace tilewright
