@@ -13,11 +13,6 @@ namespace {
 
 uint64_t float_bits(double value) { return std::isnan(value) ? 1 : std::bit_cast<uint64_t>(value); }
 
-std::string field_name(std::string_view names, size_t position) {
-  for (; position > 0; --position) names.remove_prefix(names.find(',') + 2);
-  return std::string(names.substr(0, names.find(',')));
-}
-
 /// Numbers variables and buffers in order of first appearance, which is all that tells them apart
 /// once names are set aside.
 class Numbering {

@@ -22,6 +22,12 @@ template <class T>
 concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, std::string> ||
                 std::is_same_v<T, DType> || Incidental<T>;
 
+/// One name out of a struct's `kFieldNames`.
+inline std::string field_name(std::string_view names, size_t position) {
+  for (; position > 0; --position) names.remove_prefix(names.find(',') + 2);
+  return std::string(names.substr(0, names.find(',')));
+}
+
 /// Calls `f` on each part of a struct, a container or a variant.
 template <class T, class F>
 void for_each_part(T& value, F&& f) {

@@ -459,7 +459,7 @@ inline Id Var::id() const { return as<Variable>()->id; }
 
 template <>
 struct std::hash<tilewright::Var> {
-  size_t operator()(const tilewright::Var& var) const { return var.node()->hash; }
+  size_t operator()(const tilewright::Var& var) const { return var ? var.node()->hash : 0; }
 };
 
 template <class T>
