@@ -15,8 +15,8 @@ struct BlockRegions {
 /// One region for each buffer, in order of first use, in terms of the block's axes and of what is
 /// outside it. A nested block counts for what it declares, and a view for its source.
 ///
-/// The block's own allocations are left out. So is a read of the very region that a block with an
-/// init writes. A buffer whose address is taken is read and written whole, and comes last.
+/// The block's own allocations are left out. So are the reads of a buffer that a block with an
+/// init writes. A view or an element whose address is taken counts as its whole buffer.
 BlockRegions infer_regions(const Block& block);
 
 /// `block` with the inferred regions in place of its own.

@@ -1,0 +1,184 @@
+#include "tilewright/arith/equivalent.h"
+
+#include <utility>
+
+#include "tilewright/arith/analyzer.h"
+#include "tilewright/ir/build.h"
+#include "tilewright/ir/equal.h"
+#include "tilewright/ir/visit.h"
+#include "tilewright/ir/widen.h"
+
+namespace tilewright::arith {
+namespace {
+
+Attributes canonical(const Attributes& attributes);
+
+/// Integers and bools count by value, whatever their type.
+Attribute canonical(const Attribute& attribute) {
+  return std::visit(
+      Overloaded{[](const Expr& expr) {
+                   const bool is_number = expr.as<IntImm>() || expr.as<FloatImm>();
+                   return Attribute{!is_number ? expr
+                                               : cast(as_int(expr) ? kInt64 : kFloat32, expr)};
+                 },
+                 [](std::vector<Attribute> items) {
+                   for (Attribute& item : items) item = canonical(item);
+                   return Attribute{std::move(items)};
+                 },
+                 [](const Attributes& entries) { return Attribute{canonical(entries)}; }},
+      attribute.value);
+}
+
+Attributes canonical(const Attributes& attributes) {
+  Attributes result;
+  for (const auto& [key, value] : attributes) {
+    if (key == "s_tir") continue;
+    result[key.starts_with("tir.") ? "tirx" + key.substr(key.find('.')) : key] = canonical(value);
+  }
+  return result;
+}
+
+class Canonicalizer : public Mutator {
+ public:
+  Canonicalizer() = default;
+  explicit Canonicalizer(const PrimFunc& func) : analyzer_(func) {}
+
+  Expr mutate(const Expr& expr) override {
+    if (const auto* element = expr.as<Load>()) {
+      return {expr.dtype(), Load{mutate(element->buffer), indices(element->indices),
+                                 optional(element->predicate)}};
+    }
+    if (const Call* pointer = as_call(expr, Op::kAccessPtr)) {
+      const std::vector<Expr>& args = pointer->args;
+      return {
+          expr.dtype(),
+          Call{Op::kAccessPtr, {args[0], args[1], index(args[2]), index(args[3]), index(args[4])}}};
+    }
+    // Each tree of integer operators is simplified once, from its top.
+    const bool is_integer =
+        !expr.dtype().is_vector() && (expr.dtype().is_index() || expr.dtype().is_bool());
+    const bool is_top = !std::exchange(in_integer_, is_integer);
+    const Expr inner = descend(expr);
+    in_integer_ = !is_top;
+    return is_integer && is_top ? analyzer_.simplify(inner, Position::kValue) : inner;
+  }
+
+  Stmt mutate(const Stmt& stmt) override {
+    return stmt.match(
+        [&](const Store& node) -> Stmt {
+          return Store{mutate(node.buffer), indices(node.indices), mutate(node.value),
+                       optional(node.predicate)};
+        },
+        [&](For loop) -> Stmt {
+          const Analyzer::Scope scope(analyzer_);
+          const Range bounds{loop.min, loop.extent};
+          loop.min = index(loop.min);
+          loop.extent = index(loop.extent);
+          loop.step = index(loop.step ? loop.step : integer(1));
+          loop.annotations = canonical(loop.annotations);
+          analyzer_.bind(loop.var, bounds);
+          loop.body = mutate(loop.body);
+          return loop;
+        },
+        [&](const Block& node) { return block(node); },
+        [&](const Allocate& node) -> Stmt {
+          return Allocate{mutate(node.buffer), mutate(node.body), canonical(node.annotations)};
+        },
+        [&](const auto&) { return descend(stmt); });
+  }
+
+  Buffer mutate(const Buffer& buffer) override {
+    if (const auto found = buffers_.find(buffer); found != buffers_.end()) return found->second;
+    BufferFields fields = *buffer;
+    fields.shape = indices(fields.shape);
+    fields.strides = indices(fields.strides);
+    fields.elem_offset = index(fields.elem_offset ? fields.elem_offset : integer(0));
+    fields.alignment = fields.offset_factor = 1;
+    return buffers_[buffer] = Buffer(std::move(fields));
+  }
+
+ private:
+  Expr optional(const Expr& expr) { return expr ? mutate(expr) : expr; }
+
+  Expr index(const Expr& expr) {
+    if (const auto* lanes = expr.as<Ramp>()) {
+      return ramp(index(lanes->base), index(lanes->stride), expr.dtype().lanes);
+    }
+    const bool was_in_integer = std::exchange(in_integer_, true);
+    const Expr wide = widen_index(mutate(expr));
+    in_integer_ = was_in_integer;
+    if (wide.dtype().is_vector()) return wide;
+    return analyzer_.simplify(wide.dtype().is_bool() ? wide : cast(kInt64, wide));
+  }
+
+  std::vector<Expr> indices(std::vector<Expr> exprs) {
+    for (Expr& expr : exprs) expr = index(expr);
+    return exprs;
+  }
+
+  void canonicalize(Range& range) { range = {index(range.min), index(range.extent)}; }
+  void canonicalize(BufferRegion& region) {
+    region.buffer = mutate(region.buffer);
+    for (Range& range : region.ranges) canonicalize(range);
+  }
+
+  Stmt block(Block node) {
+    const Analyzer::Scope scope(analyzer_);
+    if (node.predicate) node.predicate = conjunction(conjuncts(index(node.predicate)));
+    for (IterVar& iter : node.iters) iter.binding = index(iter.binding);
+    for (IterVar& iter : node.iters) {
+      const Range domain = iter.domain;
+      canonicalize(iter.domain);
+      analyzer_.bind(iter.var, domain);
+    }
+    for (Buffer& buffer : node.allocations) buffer = mutate(buffer);
+    for (MatchBuffer& match : node.matches) {
+      match.buffer = mutate(match.buffer);
+      canonicalize(match.source);
+    }
+    for (BufferRegion& region : node.reads) canonicalize(region);
+    for (BufferRegion& region : node.writes) canonicalize(region);
+    node.annotations = canonical(node.annotations);
+    if (node.init) node.init = mutate(node.init);
+    node.body = mutate(node.body);
+    return node;
+  }
+
+  Analyzer analyzer_;
+  BufferMap buffers_;
+  bool in_integer_ = false;
+};
+
+PrimFunc canonical(const PrimFunc& func) {
+  Canonicalizer canonicalizer(func);
+  FunctionFields fields = *func;
+  for (Param& param : fields.params) {
+    if (param.buffer) param.buffer = canonicalizer.mutate(param.buffer);
+  }
+  fields.attributes = canonical(fields.attributes);
+  fields.body = canonicalizer.mutate(fields.body);
+  return PrimFunc(std::move(fields));
+}
+
+Module canonical(Module module) {
+  for (auto& [name, func] : module.functions) func = canonical(func);
+  module.attributes = canonical(module.attributes);
+  return module;
+}
+
+}  // namespace
+
+std::optional<std::string> first_inequivalence(const Expr& a, const Expr& b) {
+  return first_difference(Canonicalizer().mutate(a), Canonicalizer().mutate(b));
+}
+std::optional<std::string> first_inequivalence(const Stmt& a, const Stmt& b) {
+  return first_difference(Canonicalizer().mutate(a), Canonicalizer().mutate(b));
+}
+std::optional<std::string> first_inequivalence(const PrimFunc& a, const PrimFunc& b) {
+  return first_difference(canonical(a), canonical(b));
+}
+std::optional<std::string> first_inequivalence(const Module& a, const Module& b) {
+  return first_difference(canonical(a), canonical(b));
+}
+
+}  // namespace tilewright::arith
