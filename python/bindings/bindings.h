@@ -8,6 +8,9 @@ namespace tilewright::python {
 namespace nb = nanobind;
 
 void bind_errors(nb::module_& module);
+void bind_ir(nb::module_& module);
+void bind_script(nb::module_& module);
+void bind_te(nb::module_& module);
 void bind_interpreter(nb::module_& module);
 
 }  // namespace tilewright::python

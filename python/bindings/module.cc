@@ -5,5 +5,8 @@ NB_MODULE(_core, module) {
   module.doc() = "The native core of Tilewright.";
   // A part comes after those whose types it mentions.
   bind_errors(module);
+  bind_ir(module);
+  bind_script(module);
+  bind_te(module);
   bind_interpreter(module);
 }

@@ -1,9 +1,12 @@
 """A tensor-program compiler and auto-tuner."""
 
+from tilewright import ops, script, te
 from tilewright._core import (
     ArgumentError,
     Error,
     InternalError,
+    IRModule,
+    PrimFunc,
     ProgramError,
     RunError,
     ScheduleError,
@@ -14,10 +17,15 @@ from tilewright._core import (
 __all__ = [
     "ArgumentError",
     "Error",
+    "IRModule",
     "InternalError",
+    "PrimFunc",
     "ProgramError",
     "RunError",
     "ScheduleError",
     "ScriptError",
     "interpret",
+    "ops",
+    "script",
+    "te",
 ]
