@@ -12,5 +12,6 @@ void bind_ir(nb::module_& module);
 void bind_script(nb::module_& module);
 void bind_te(nb::module_& module);
 void bind_interpreter(nb::module_& module);
+void bind_kernel(nb::module_& module);
 
 }  // namespace tilewright::python

@@ -9,4 +9,5 @@ NB_MODULE(_core, module) {
   bind_script(module);
   bind_te(module);
   bind_interpreter(module);
+  bind_kernel(module);
 }

@@ -6,12 +6,15 @@ from tilewright._core import (
     Error,
     InternalError,
     IRModule,
+    Kernel,
     PrimFunc,
     ProgramError,
     RunError,
     ScheduleError,
     ScriptError,
+    TuningSummary,
     interpret,
+    thread_count,
 )
 
 __all__ = [
@@ -19,13 +22,16 @@ __all__ = [
     "Error",
     "IRModule",
     "InternalError",
+    "Kernel",
     "PrimFunc",
     "ProgramError",
     "RunError",
     "ScheduleError",
     "ScriptError",
+    "TuningSummary",
     "interpret",
     "ops",
     "script",
     "te",
+    "thread_count",
 ]

@@ -1,0 +1,47 @@
+#include "tilewright/tune/kernel.h"
+
+#include <utility>
+
+#include "tilewright/script/print.h"
+
+namespace tilewright {
+
+std::string duration_text(double seconds) {
+  if (seconds >= 1) return fmt::format("{:.3g} s", seconds);
+  if (seconds >= 1e-3) return fmt::format("{:.4g} ms", seconds * 1e3);
+  return fmt::format("{:.4g} us", seconds * 1e6);
+}
+
+std::string TuningSummary::text() const {
+  std::string text = duration_text(best_time);
+  if (flops > 0) text += fmt::format(" ({:.1f} GFLOP/s)", flops / best_time * 1e-9);
+  text += fmt::format(" after {} trial{} in {:.1f} s, from {} untuned", trials,
+                      trials == 1 ? "" : "s", seconds, duration_text(initial_time));
+  for (const char* separator = "; rejected: "; const auto& [reason, count] : rejected) {
+    text += fmt::format("{}{} {}", std::exchange(separator, ", "), count, reason);
+  }
+  return text;
+}
+
+Kernel::Kernel(Module module, std::string entry, std::string trace, runtime::Executable executable,
+               std::function<std::string()> source, std::optional<TuningSummary> summary)
+    : module_(std::move(module)),
+      entry_(std::move(entry)),
+      trace_(std::move(trace)),
+      executable_(std::move(executable)),
+      source_(std::move(source)),
+      summary_(std::move(summary)) {}
+
+runtime::Timing Kernel::time(std::span<const runtime::Argument> arguments, double seconds) const {
+  if (!(seconds >= 0 && seconds <= 3600)) {
+    fail(ErrorKind::kArgument, "`seconds` must be from 0 to 3600, not {}", seconds);
+  }
+  return runtime::time_in_turn({&executable_, 1}, arguments, seconds).front();
+}
+
+std::string Kernel::script() const {
+  return module_.functions.size() == 1 ? to_script(module_.functions.at(entry_))
+                                       : to_script(module_);
+}
+
+}  // namespace tilewright
