@@ -25,10 +25,14 @@ struct Parameter {
     kDecision,  // What a sampler chose. It is kept beside the step, and not in it.
   };
 
+  /// What a name stands for. It is looked up before the step is recorded.
+  enum class Names : uint8_t { kNothing, kBlocks, kReadBuffer, kWriteBuffer, kFunction };
+
   std::string_view name;
   Role role = Role::kAttr;
   std::optional<Value> fallback;  // Nothing if the argument is required.
-  bool takes_blocks = false;      // A string among its values is the name of a block.
+  Names names = Names::kNothing;
+  bool is_positional = false;  // A trace prints it without its keyword.
 };
 
 struct Primitive {

@@ -171,6 +171,7 @@ class Schedule {
  private:
   static const Primitive& primitive_named(std::string_view name);
   Value apply_or_throw(const Primitive& primitive, std::vector<Value> arguments);
+  void resolve_names(const Primitive& primitive, std::vector<Value>& arguments);
 
   template <class T>
   static void unpack(const Value& value, T& output) {

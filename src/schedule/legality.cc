@@ -1,0 +1,371 @@
+#include "tilewright/schedule/legality.h"
+
+#include "tilewright/ir/equal.h"
+#include "tilewright/schedule/reducer.h"
+
+namespace tilewright::schedule {
+namespace {
+
+/// Whether anything in `stmt`, apart from `skipped`, touches `buffer`.
+bool is_touched_outside(const Place& root, const Stmt& skipped, const Buffer& buffer) {
+  const Dataflow flow(BlockAt{root});
+  for (const Stage& stage : flow.stages()) {
+    if (!stage.touches.touches(buffer) || stage.is_within(skipped)) continue;
+    bool holds_it = false;
+    if (stage.block()) {
+      walk(stage.stmt(),
+           [&](const Stmt& stmt) { return !(holds_it = holds_it || stmt.is(skipped)); });
+    }
+    if (!holds_it || is_touched_outside(stage, skipped, buffer)) return true;
+  }
+  return false;
+}
+
+void require_independent(const LoopAt& loop, const Touches* only) {
+  if (is_int(loop->extent, 1)) return;
+  Analyzer analyzer = loop.context();
+  const Accesses all = arith::collect_accesses(analyzer, loop.stmt());
+  for (const Buffer& buffer : touches_of(loop.stmt()).writes) {
+    if (only && !only->touches(buffer)) continue;
+    const Accesses accesses = accesses_to(buffer, all);
+    if (accesses.empty()) {
+      refuse("{} passes {} to a call, and no block declares what it does", loop, buffer);
+    }
+    if (arith::iterations_are_disjoint(analyzer, accesses, loop->var)) continue;
+    if (is_private(analyzer, loop, accesses)) continue;
+    if (loop->thread.starts_with("threadIdx") && is_accumulator(accesses, loop->var)) continue;
+    refuse("cannot prove that the iterations of {} touch different elements of {}", loop, buffer);
+  }
+}
+
+bool is_affine(const Expr& binding, const VarSet& loops) {
+  bool affine = !binding.reads_memory();
+  for_each<Binary>(binding, [&](const Binary& node) {
+    if (node.op == BinaryOp::kAdd || node.op == BinaryOp::kSub || !uses_any(node.b, loops)) return;
+    affine = affine && node.op == BinaryOp::kMul && !uses_any(node.a, loops);
+  });
+  return affine;
+}
+
+/// Whether every access names one element by the spatial axes themselves, which settles the usual
+/// case without any algebra.
+bool is_indexed_by_axes(const Block& block, const Accesses& accesses) {
+  const std::vector<Expr>& indices = accesses.front().indices;
+  const auto is_index = [&](const IterVar& iter) {
+    return iter.kind == IterKind::kReduce || is_int(iter.domain.extent, 1) ||
+           std::ranges::any_of(indices, [&](const Expr& index) { return index.is(iter.var); });
+  };
+  return std::ranges::all_of(block.iters, is_index) &&
+         std::ranges::all_of(accesses, [&](auto& a) { return identical(a.indices, indices); });
+}
+
+}  // namespace
+
+Accesses accesses_to(const Buffer& buffer, const Accesses& accesses) {
+  Accesses result;
+  for (const Access& access : accesses) {
+    if (access.buffer->data == buffer->data) result.push_back(access);
+  }
+  return result;
+}
+
+Accesses accesses_inside(Analyzer& analyzer, const Block& block) {
+  Block bare = block;
+  bare.iters.clear();
+  bare.predicate = {};
+  const Stmt holder = std::move(bare);
+  Accesses accesses = arith::collect_accesses(analyzer, holder);
+  for (Access& access : accesses) {
+    if (access.block == holder.as<Block>()) access.block = &block;
+  }
+  return accesses;
+}
+
+std::vector<Iterator> iterators_of(const std::vector<LoopAt>& loops) {
+  std::vector<Iterator> iterators;
+  for (const LoopAt& loop : loops) iterators.push_back({loop->var, {loop->min, loop->extent}});
+  return iterators;
+}
+
+std::vector<Iterator> iterators_of(const Block& block) {
+  std::vector<Iterator> iterators;
+  for (const IterVar& iter : block.iters) iterators.push_back({iter.var, iter.domain});
+  return iterators;
+}
+
+std::vector<Var> vars_of(const std::vector<Iterator>& iterators) {
+  std::vector<Var> vars;
+  for (const Iterator& iterator : iterators) vars.push_back(iterator.var);
+  return vars;
+}
+
+bool is_concurrent(const For& loop) {
+  return loop.kind != LoopKind::kSerial && loop.kind != LoopKind::kUnrolled;
+}
+
+bool is_private(Analyzer& analyzer, const LoopAt& loop, const Accesses& accesses) {
+  const Buffer& buffer = accesses.front().buffer;
+  const std::optional<BlockAt> owner = allocator_of(loop, buffer);
+  return owner && !is_touched_outside(*owner, loop.stmt(), buffer) &&
+         arith::reads_are_covered(analyzer, accesses, loop->var);
+}
+
+void require_independent_iterations(const LoopAt& loop) { require_independent(loop, nullptr); }
+
+void require_marks_hold(const PrimFunc& func, Id id, const VarSet& exempt) {
+  const BlockAt block = locate(func, id);
+  for (size_t length = 1; length < block.path.size(); ++length) {
+    const auto* loop = block.path[length - 1]->as<For>();
+    if (!loop || !is_concurrent(*loop) || exempt.contains(loop->var)) continue;
+    const Touches touches = touches_of(block.stmt());
+    require_independent({block.prefix(length)}, &touches);
+  }
+}
+
+void require_affine_bindings(const Place& place, const VarSet& loops) {
+  for (const BlockAt& block : child_blocks(place)) {
+    VarSet all = loops;
+    for (const LoopAt& loop : block.loops()) {
+      if (loop.is_within(place.stmt())) all.insert(loop->var);
+    }
+    for (const IterVar& iter : block->iters) {
+      if (!is_affine(iter.binding, all)) {
+        refuse("{} binds {} to {}, which is not affine", block, iter.var, iter.binding);
+      }
+    }
+  }
+}
+
+void require_no_jumps(const Place& place) {
+  for_each<Jump>(place.stmt(), [&](const Jump& jump) {
+    if (jump.kind != JumpKind::kThreadReturn) refuse("{} holds a break, continue or return", place);
+  });
+}
+
+void require_unconditional(const Place& place) {
+  for (size_t i = place.path.size() - 1; i-- > 0;) {
+    const Stmt& stmt = *place.path[i];
+    if (const auto* block = stmt.as<Block>()) {
+      if (place.path[i + 1] == &block->init) refuse("{} is inside an init", place);
+      return;
+    }
+    const auto* loop = stmt.as<For>();
+    if (loop ? loop->step && !is_int(loop->step, 1) : !stmt.as<Seq>()) {
+      refuse("{} is under a condition, a binding, an allocation or a stepped loop", place);
+    }
+  }
+}
+
+void require_sole_writer(const Dataflow& flow, const Stage& stage) {
+  for (const Buffer& buffer : stage.touches.writes) {
+    for (const Stage& other : flow.stages()) {
+      if (&other != &stage && other.touches.writes_to(buffer)) {
+        refuse("{} is not the only writer of {}: {} writes it too", stage, buffer, other);
+      }
+      if (&other < &stage && other.touches.reads_from(buffer)) {
+        refuse("{} overwrites {}, which {} reads before it", stage, buffer, other);
+      }
+    }
+  }
+}
+
+void require_complete(const Dataflow& flow, const Stage& stage) {
+  for (const IterVar& iter : stage.block()->iters) {
+    if (iter.kind != IterKind::kSpatial) {
+      refuse("{} is not a complete block: its axis {} is not spatial", stage, iter.var);
+    }
+  }
+  require_sole_writer(flow, stage);
+  for (const Buffer& buffer : stage.touches.writes) {
+    if (stage.touches.reads_from(buffer) && !is_self_contained(stage, buffer)) {
+      refuse("{} is not a complete block: it reads {}, which it writes", stage, buffer);
+    }
+  }
+}
+
+void require_reduction(const Dataflow& flow, const Stage& stage) {
+  const Block& block = *stage.block();
+  if (!block.init) refuse("{} is not a reduction block: it has no init", stage);
+  VarSet reduced;
+  for (const IterVar& iter : block.iters) {
+    if (iter.kind == IterKind::kReduce) {
+      reduced.insert(iter.var);
+    } else if (iter.kind != IterKind::kSpatial) {
+      refuse("{} is not a reduction block: its axis {} neither is spatial nor reduces", stage,
+             iter.var);
+    }
+  }
+  require_sole_writer(flow, stage);
+  Analyzer analyzer = stage.context();
+  bind_axes(analyzer, block);
+  const Accesses accesses = accesses_inside(analyzer, block);
+  for (const Buffer& buffer : stage.touches.writes) {
+    bool is_initialised = false;
+    for (const Access& access : accesses) {
+      if (access.buffer->data != buffer->data) continue;
+      if (access.in_init && !access.is_write && !access.is_opaque && !is_initialised) {
+        refuse("{} is not a reduction block: its init reads {}", stage, buffer);
+      }
+      is_initialised = is_initialised || (access.in_init && access.is_write);
+      for (const Expr& index : access.indices) {
+        if (!uses_any(index, reduced)) continue;
+        refuse("{} is not a reduction block: a reduction axis indexes its output {}", stage,
+               buffer);
+      }
+    }
+    if (!is_initialised && stage.touches.reads_from(buffer)) {
+      refuse("{} is not a reduction block: its init does not write {}", stage, buffer);
+    }
+  }
+}
+
+void require_functional(const Dataflow& flow, const Stage& stage) {
+  if (stage.block()->init) {
+    require_reduction(flow, stage);
+  } else {
+    require_complete(flow, stage);
+  }
+  require_independent_instances({stage});
+}
+
+void require_independent_instances(const BlockAt& block) {
+  Analyzer analyzer = block.context();
+  Accesses all;
+  {
+    const Analyzer::Scope scope(analyzer);
+    bind_axes(analyzer, *block);
+    all = accesses_inside(analyzer, *block);
+  }
+  for (const Buffer& buffer : touches_of(block.stmt()).writes) {
+    Accesses accesses = accesses_to(buffer, all);
+    if (accesses.empty()) refuse("{} does not declare how a call uses {}", block, buffer);
+    if (is_indexed_by_axes(*block, accesses)) continue;
+    std::vector<Iterator> axes;
+    for (const bool reduces : {false, true}) {
+      for (const IterVar& iter : block->iters) {
+        if ((iter.kind == IterKind::kReduce) == reduces) axes.push_back({iter.var, iter.domain});
+      }
+    }
+    for (Access& access : accesses)
+      access.loops.insert(access.loops.begin(), axes.begin(), axes.end());
+    for (const IterVar& iter : block->iters) {
+      if (iter.kind == IterKind::kReduce || is_int(iter.domain.extent, 1)) continue;
+      if (!arith::iterations_are_disjoint(analyzer, accesses, iter.var)) {
+        refuse("cannot prove that {} writes different elements of {} along its axis {}", block,
+               buffer, iter.var);
+      }
+    }
+  }
+}
+
+void require_settled_inputs(const Dataflow& flow, const Stage& stage) {
+  const std::vector<Expr> bindings = bindings_of(*stage.block());
+  for (const Buffer& buffer : stage.touches.reads) {
+    const std::vector<const Stage*> writers = flow.writers(buffer);
+    for (const Stage* writer : writers) {
+      if (writer == &stage) continue;
+      if (writer > &stage) refuse("{} reads {}, which {} overwrites later", stage, buffer, *writer);
+      // Under a loop that the two share, the block may see a value that is still changing. That is
+      // harmless only if the block overwrites its own result in step.
+      for (size_t i = flow.scope().path.size(); i < common_depth(stage, *writer); ++i) {
+        const auto* loop = stage.path[i]->as<For>();
+        if (!loop || is_int(loop->extent, 1) || !uses_in_any(bindings, loop->var)) continue;
+        const Block* block = writer->block();
+        if (block && writers.size() == 1 && feeds(loop->var, *block, IterKind::kSpatial) &&
+            !feeds(loop->var, *block, IterKind::kReduce) &&
+            (block->init || !writer->touches.reads_from(buffer))) {
+          require_independent_instances({*writer});
+          continue;
+        }
+        Analyzer analyzer = stage.prefix(i + 1).context();
+        const Accesses all = arith::collect_accesses(analyzer, *stage.path[i]);
+        if (!arith::iterations_are_disjoint(analyzer, accesses_to(buffer, all), loop->var)) {
+          refuse("{} reads {} while {} is still changing it", stage, buffer, *stage.path[i]);
+        }
+      }
+    }
+  }
+}
+
+void require_whole_domain(const BlockAt& block, bool reduction_axes_only) {
+  Access run{.is_write = true};
+  Access domain;
+  std::vector<Expr> shape;
+  for (const IterVar& iter : block->iters) {
+    if (reduction_axes_only && iter.kind != IterKind::kReduce) continue;
+    run.indices.push_back(iter.binding - iter.domain.min);
+    domain.indices.push_back(iter.var - iter.domain.min);
+    domain.loops.push_back({iter.var, iter.domain});
+    shape.push_back(iter.domain.extent);
+  }
+  VarSet driving;
+  for (const Iterator& loop : iterators_of(block.loops())) {
+    if (reduction_axes_only && !uses_in_any(run.indices, loop.var)) continue;
+    run.loops.push_back(loop);
+    driving.insert(loop.var);
+  }
+  for (const Expr& part : conjuncts(block->predicate)) {
+    if (!reduction_axes_only || uses_any(part, driving)) run.guards.push_back(part);
+  }
+  run.buffer = domain.buffer = make_buffer("instances", kBool, shape);
+  Analyzer analyzer = block.scope().context();
+  bind_axes(analyzer, *block.scope());
+  if (!arith::covers(analyzer, run, domain, {})) {
+    refuse("cannot prove that the loops round {} run it over the whole of its axes", block);
+  }
+}
+
+void require_single_visit(const BlockAt& block, const std::vector<LoopAt>& loops) {
+  Analyzer analyzer = block.context();
+  analyzer.assume(block->predicate);
+  const std::vector<Iterator> iterators = iterators_of(loops);
+  if (!arith::determines(analyzer, bindings_of(*block), iterators, vars_of(iterators))) {
+    refuse("cannot prove that {} runs each of its instances only once", block);
+  }
+}
+
+VarMap require_init_comes_first(const BlockAt& block) {
+  VarMap firsts;
+  VarMap starts;
+  for (const LoopAt& loop : block.loops()) {
+    starts.emplace(loop->var, loop->min);
+    if (!feeds(loop->var, *block, IterKind::kSpatial)) firsts.emplace(loop->var, loop->min);
+  }
+  Analyzer analyzer = block.context();
+  for (const IterVar& iter : block->iters) {
+    if (iter.kind != IterKind::kReduce) continue;
+    if (!analyzer.proves_equal(substitute(iter.binding, starts), iter.domain.min)) {
+      refuse("the loops round {} do not start its axis {} at its minimum", block, iter.var);
+    }
+  }
+  if (block->predicate) {
+    analyzer.assume(block->predicate);
+    VarMap reducing;
+    for (const auto& [var, first] : firsts) {
+      if (feeds(var, *block, IterKind::kReduce)) reducing.emplace(var, first);
+    }
+    for (const Expr& part : conjuncts(block->predicate)) {
+      const Expr at_first = substitute(part, reducing);
+      if (!at_first.is(part) && !analyzer.proves(at_first)) {
+        refuse("{} may skip its init, where {} is false", block, part);
+      }
+    }
+  }
+  return firsts;
+}
+
+bool is_self_contained(const Place& place, const Buffer& buffer) {
+  Analyzer analyzer = place.context();
+  Accesses accesses = accesses_to(buffer, arith::collect_accesses(analyzer, place.stmt()));
+  // A block's word is taken for what its calls write.
+  for (Access& access : accesses) {
+    if (access.is_opaque && access.is_write) {
+      access.is_certain = true;
+      access.is_opaque = false;
+    }
+  }
+  const auto* loop = place.stmt().as<For>();
+  return arith::reads_are_covered(analyzer, accesses, loop ? loop->var : Var());
+}
+
+}  // namespace tilewright::schedule

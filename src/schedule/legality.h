@@ -1,0 +1,64 @@
+// The questions that primitives share. Each `require_` refuses unless its condition is proved.
+#pragma once
+
+#include <vector>
+
+#include "tilewright/arith/accesses.h"
+#include "tilewright/schedule/dataflow.h"
+
+namespace tilewright::schedule {
+
+using arith::Access;
+using arith::Iterator;
+using Accesses = std::vector<Access>;
+
+Accesses accesses_to(const Buffer& buffer, const Accesses& accesses);
+/// The accesses of a block's init and body, in terms of its axes, which `analyzer` must know.
+Accesses accesses_inside(Analyzer& analyzer, const Block& block);
+std::vector<Iterator> iterators_of(const std::vector<LoopAt>& loops);
+std::vector<Iterator> iterators_of(const Block& block);
+std::vector<Var> vars_of(const std::vector<Iterator>& iterators);
+
+// Loops
+
+/// Whether a loop's iterations may run at the same time.
+bool is_concurrent(const For& loop);
+/// Whether `buffer` is a temporary that no iteration of `loop` shares with anything else.
+/// `accesses` are all of those to it under the loop.
+bool is_private(Analyzer& analyzer, const LoopAt& loop, const Accesses& accesses);
+/// No iteration of `loop` depends on another. Threads of a block may share a reduction.
+void require_independent_iterations(const LoopAt& loop);
+/// The same, for each concurrent loop round a block that an edit has put in `func`.
+void require_marks_hold(const PrimFunc& func, Id block, const VarSet& exempt = {});
+/// The bindings of the blocks under `place` never multiply two of `loops`, nor read memory.
+void require_affine_bindings(const Place& place, const VarSet& loops);
+/// No `break`, `continue` or `return` is under `place`.
+void require_no_jumps(const Place& place);
+
+// Blocks
+
+/// Only loops and sequences lie between `place` and its scope.
+void require_unconditional(const Place& place);
+/// It alone writes its outputs, and nothing earlier in the scope reads them.
+void require_sole_writer(const Dataflow& flow, const Stage& stage);
+/// It has only spatial axes, and is the sole writer of outputs that it does not read.
+void require_complete(const Dataflow& flow, const Stage& stage);
+/// It has an init, and is the sole writer of outputs that its reduction axes do not index.
+void require_reduction(const Dataflow& flow, const Stage& stage);
+/// One or the other: the block's outputs are a function of its inputs.
+void require_functional(const Dataflow& flow, const Stage& stage);
+/// Instances that differ on a spatial axis touch different elements of what the block writes.
+void require_independent_instances(const BlockAt& block);
+/// What the block reads has its final value by then, so it could as well run later.
+void require_settled_inputs(const Dataflow& flow, const Stage& stage);
+/// The loops round the block run it at every point of its axes' domains, or of its reduction axes'.
+void require_whole_domain(const BlockAt& block, bool reduction_axes_only = false);
+/// `loops`, the innermost ones round the block, never run one instance twice.
+void require_single_visit(const BlockAt& block, const std::vector<LoopAt>& loops);
+/// The block's init runs in the first iteration of the loops that feed only its reduction axes.
+/// Returns the first value of each such loop.
+VarMap require_init_comes_first(const BlockAt& block);
+/// Every element of `buffer` that is read under `place` was written there earlier.
+bool is_self_contained(const Place& place, const Buffer& buffer);
+
+}  // namespace tilewright::schedule

@@ -1,0 +1,90 @@
+// The primitives that mark a loop or block, and change nothing else.
+#include "tilewright/schedule/legality.h"
+#include "tilewright/schedule/primitives.h"
+
+namespace tilewright::schedule {
+namespace {
+
+void mark(State& state, const LoopAt& loop, LoopKind kind, Text thread = "") {
+  Draft draft(loop.func);
+  draft.edit(loop, [&](For& edited) {
+    edited.kind = kind;
+    edited.thread = thread;
+  });
+  if (kind != LoopKind::kUnrolled) {
+    for (const BlockAt& block : child_blocks(loop)) {
+      for (const IterVar& iter : block->iters) {
+        const bool is_shared_sum =
+            iter.kind == IterKind::kReduce && thread.starts_with("threadIdx");
+        if (iter.kind != IterKind::kSpatial && !is_shared_sum && uses(iter.binding, loop->var)) {
+          refuse("{} feeds the axis {} of {}, which is not spatial", loop, iter.var, block);
+        }
+      }
+    }
+    require_no_jumps(loop);
+    require_affine_bindings(loop, {loop->var});
+    require_independent_iterations(locate(draft.func(), loop->var));
+  }
+  draft.commit(state);
+}
+
+Attribute to_attribute(const State& state, const Value& value) {
+  if (const auto* flag = value.as<bool>()) return {boolean(*flag)};
+  if (const auto* number = value.as<int64_t>()) return {integer(*number)};
+  if (const auto* number = value.as<double>()) return {float_constant(kFloat64, *number)};
+  if (const auto* text = value.as<std::string>()) return {string_constant(*text)};
+  if (const auto* expr = value.as<Expr>()) return {state.evaluate(*expr)};
+  if (const auto* list = value.as<Value::List>()) {
+    std::vector<Attribute> items;
+    for (const Value& item : *list) items.push_back(to_attribute(state, item));
+    return {std::move(items)};
+  }
+  if (!value.as<Value::Dict>()) refuse("an annotation is a number, a string, a list or a dict");
+  Attributes entries;
+  for (const auto& [key, item] : *value.as<Value::Dict>()) entries[key] = to_attribute(state, item);
+  return {std::move(entries)};
+}
+
+template <class F>
+void edit_annotations(State& state, const Place& place, const F& f) {
+  Draft draft(place.func);
+  const auto edit = [&](auto& node) { f(node.annotations); };
+  if (place.stmt().as<For>()) {
+    draft.edit(LoopAt{place}, edit);
+  } else {
+    draft.edit(BlockAt{place}, edit);
+  }
+  draft.commit(state);
+}
+
+}  // namespace
+
+void parallel(State& state, const LoopAt& loop) { mark(state, loop, LoopKind::kParallel); }
+void vectorize(State& state, const LoopAt& loop) { mark(state, loop, LoopKind::kVectorized); }
+void unroll(State& state, const LoopAt& loop) { mark(state, loop, LoopKind::kUnrolled); }
+
+void bind(State& state, const LoopAt& loop, Text thread_axis) {
+  bool is_known = thread_axis == "vthread";
+  for (const std::string family : {"blockIdx.", "threadIdx.", "vthread."}) {
+    for (const char axis : {'x', 'y', 'z'}) is_known = is_known || thread_axis == family + axis;
+  }
+  if (!is_known) {
+    refuse("`{}` is not a thread axis: blockIdx, threadIdx or vthread, with .x, .y or .z",
+           thread_axis);
+  }
+  mark(state, loop, LoopKind::kThreadBinding, thread_axis);
+}
+
+void annotate(State& state, const Place& place, Text key, const Value& value) {
+  // As in TVM, a key that is already there keeps its value.
+  edit_annotations(state, place,
+                   [&](Attributes& all) { all.emplace(key, to_attribute(state, value)); });
+}
+
+void unannotate(State& state, const Place& place, Text key) {
+  edit_annotations(state, place, [&](Attributes& all) {
+    if (all.erase(key) == 0) refuse("{} has no annotation `{}`", place, key);
+  });
+}
+
+}  // namespace tilewright::schedule

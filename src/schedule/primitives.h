@@ -1,0 +1,102 @@
+// The primitives themselves. Each resolves, checks and then edits; `primitive.cc` declares how it
+// is called, and docs/schedule.md shows what it does. A loop is returned as its variable and a
+// block as its id.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tilewright/schedule/tree.h"
+
+namespace tilewright::schedule {
+
+using Ints = std::vector<int64_t>;
+/// A factor to be inferred is null.
+using Factors = std::vector<Expr>;
+using Text = const std::string&;
+
+/// A place in a block's list of reads or writes.
+struct BufferIndex {
+  bool is_write = false;
+  int64_t index = 0;
+};
+const BufferRegion& region_at(const BlockAt& block, BufferIndex buffer);
+
+/// What `sample_compute_location` returns in place of a loop.
+const Var& root_location();
+const Var& inline_location();
+
+// sampling.cc
+Expr sample_categorical(State&, const Ints& candidates, const std::vector<double>& probs,
+                        const Value& decision);
+std::vector<Expr> sample_perfect_tile(State&, const LoopAt&, int64_t n, int64_t max_innermost,
+                                      const Value& decision);
+std::vector<Expr> sample_partitioned_tile(State&, const LoopAt&, int64_t n, int64_t partition_pos,
+                                          int64_t innerpart_factor, const Value& decision);
+Var sample_compute_location(State&, const BlockAt&, const Value& decision);
+
+// queries.cc
+Id get_sblock(State&, Text name, Text func_name);
+std::vector<Var> get_loops(State&, const BlockAt&);
+std::vector<Id> get_child_blocks(State&, const Place&);
+std::vector<Id> get_producers(State&, const BlockAt&);
+std::vector<Id> get_consumers(State&, const BlockAt&);
+std::vector<Id> get_output_blocks(State&, const BlockAt&);
+
+// loops.cc
+std::vector<Var> split(State&, const LoopAt&, Factors, bool preserve_unit_iters,
+                       bool disable_predication);
+Var fuse(State&, const std::vector<LoopAt>&, bool preserve_unit_iters);
+Var add_unit_loop(State&, const Place&);
+/// The loop counts from 0 in steps of 1, and carries nothing that new loops would lose.
+void require_plain(const LoopAt&);
+/// Returns the position of the factor that is to be inferred, if there is one.
+std::optional<size_t> check_factors(Analyzer&, const LoopAt&, const Factors&);
+
+// reorder.cc
+void reorder(State&, const std::vector<LoopAt>&);
+
+// marks.cc
+void parallel(State&, const LoopAt&);
+void vectorize(State&, const LoopAt&);
+void unroll(State&, const LoopAt&);
+void bind(State&, const LoopAt&, Text thread_axis);
+void annotate(State&, const Place&, Text key, const Value&);
+void unannotate(State&, const Place&, Text key);
+
+// cache.cc
+Id cache_read(State&, const BlockAt&, int64_t index, Text scope, const std::vector<BlockAt>&);
+Id cache_write(State&, const BlockAt&, int64_t index, Text scope, const std::vector<BlockAt>&);
+
+// compute_at.cc
+void compute_at(State&, const BlockAt&, const LoopRV&, bool preserve_unit_loops, int64_t index);
+void reverse_compute_at(State&, const BlockAt&, const LoopRV&, bool preserve_unit_loops,
+                        int64_t index);
+
+// inline.cc
+void compute_inline(State&, const BlockAt&);
+void reverse_compute_inline(State&, const BlockAt&);
+
+// reduction.cc
+Id decompose_reduction(State&, const BlockAt&, const LoopAt&);
+Id rfactor(State&, const LoopAt&, int64_t factor_axis);
+
+// layout.cc
+void transform_layout(State&, const BlockAt&, BufferIndex, const IndexMap&, const Value& pad_value,
+                      bool assume_injective);
+void transform_block_layout(State&, const BlockAt&, const IndexMap&);
+void reorder_block_iter_var(State&, const BlockAt&, const Ints& order);
+
+// buffers.cc
+void set_scope(State&, const BlockAt&, int64_t index, Text scope);
+void unsafe_set_dtype(State&, const BlockAt&, int64_t index, Text dtype);
+void storage_align(State&, const BlockAt&, int64_t index, int64_t axis, int64_t factor,
+                   int64_t offset);
+void unsafe_hide_buffer_access(State&, const BlockAt&, Text side, const Ints& indices);
+void annotate_buffer_access(State&, const BlockAt&, int64_t index, Text side, const IndexMap&);
+/// The positions of the regions that `annotate_buffer_access` has set.
+Ints promised_regions(const Block&, bool is_write);
+/// Refuses a name that is not a storage scope.
+void require_storage_scope(Text scope);
+
+}  // namespace tilewright::schedule

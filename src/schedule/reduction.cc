@@ -1,0 +1,265 @@
+// The primitives that take a reduction apart.
+#include "tilewright/arith/block_regions.h"
+#include "tilewright/ir/equal.h"
+#include "tilewright/schedule/legality.h"
+#include "tilewright/schedule/primitives.h"
+#include "tilewright/schedule/reducer.h"
+
+namespace tilewright::schedule {
+namespace {
+
+/// Copies `loops` round `body`, with new variables from `fresh`.
+Stmt copy_loops(const std::vector<LoopAt>& loops, const VarMap& fresh, Stmt body) {
+  for (size_t i = loops.size(); i-- > 0;) {
+    For copy = *loops[i];
+    copy.var = Var::from(fresh.at(copy.var));
+    copy.min = substitute(copy.min, fresh);
+    copy.extent = substitute(copy.extent, fresh);
+    copy.body = std::move(body);
+    body = std::move(copy);
+  }
+  return body;
+}
+
+Expr predicate_at(const BlockAt& block, const VarMap& values) {
+  Analyzer analyzer = block.context();
+  analyzer.keep_unit_variables(true);
+  return simplify_predicate(analyzer, substitute(block->predicate, values));
+}
+
+/// The values with which a block's init starts each buffer of its update.
+Exprs initial_values(const BlockAt& block, const Update& update) {
+  const std::vector<Stmt> inits = statements(block->init);
+  Exprs values;
+  for (size_t i = 0; i < inits.size() && inits.size() == update.stores.size(); ++i) {
+    const auto* store = inits[i].as<Store>();
+    if (!store || store->predicate || store->buffer != update.stores[i]->buffer ||
+        !identical(store->indices, update.stores[i]->indices)) {
+      break;
+    }
+    values.push_back(store->value);
+  }
+  if (values.size() != update.stores.size()) {
+    refuse("the init of {} does not store to just the elements that its body updates", block);
+  }
+  if (!update.is_neutral(values))
+    refuse("the init of {} is not the identity of its reduction", block);
+  return values;
+}
+
+Stmt store_all(const std::vector<Buffer>& buffers, const Exprs& indices, const Exprs& values) {
+  std::vector<Stmt> stores;
+  for (size_t i = 0; i < buffers.size(); ++i)
+    stores.push_back(store(buffers[i], indices, values[i]));
+  return seq(std::move(stores));
+}
+
+/// Checks that `factored` and the other loops round `block` each drive one kind of axis, with the
+/// block alone under the reduction loops. Returns those.
+VarSet reduction_loops(const BlockAt& block, const LoopAt& factored) {
+  if (factored->kind != LoopKind::kSerial) refuse("{} is not serial", factored);
+  if (feeds(factored->var, *block, IterKind::kSpatial))
+    refuse("{} feeds a spatial axis of {}", factored, block);
+  const std::vector<LoopAt> loops = block.loops();
+  if (!child_blocks(loops[0])[0].stmt().is(block.stmt()))
+    refuse("{} is not the first block under {}", block, loops[0]);
+  VarSet reducing;
+  for (const LoopAt& loop : loops) {
+    const bool is_spatial = feeds(loop->var, *block, IterKind::kSpatial);
+    const bool reduces = feeds(loop->var, *block, IterKind::kReduce);
+    if (is_spatial && reduces)
+      refuse("{} feeds both spatial and reduction axes of {}", loop, block);
+    if (!is_spatial && !reduces && !is_int(loop->extent, 1))
+      refuse("{} feeds no axis of {}", loop, block);
+    if (uses_any(loop->min, reducing) || uses_any(loop->extent, reducing))
+      refuse("the range of {} depends on a reduction loop", loop);
+    if (reduces || loop->var == factored->var) reducing.insert(loop->var);
+    if (!reducing.empty() && loop->body.as<Seq>())
+      refuse("{} is in the reduction, but holds several statements", loop);
+  }
+  return reducing;
+}
+
+}  // namespace
+
+Id decompose_reduction(State& state, const BlockAt& block, const LoopAt& loop) {
+  std::vector<LoopAt> loops = block.loops();
+  const auto at = std::ranges::find_if(loops, [&](const LoopAt& l) { return l->var == loop->var; });
+  if (at == loops.end()) refuse("{} is not one of the loops round {}", loop, block);
+  const Dataflow flow(block.scope());
+  const Stage& stage = flow.stage(block);
+  require_reduction(flow, stage);
+  require_independent_instances(block);
+  require_unconditional(block);
+  for (auto outer = loops.begin(); outer != at; ++outer) {
+    if (feeds((*outer)->var, *block, IterKind::kReduce))
+      refuse("{} is inside the reduction's {}", loop, *outer);
+  }
+  loops.erase(loops.begin(), at);
+  require_single_visit(block, loops);
+  for (const Buffer& buffer : touches_of(block->init).reads) {
+    for (const Stage* writer : flow.writers(buffer)) {
+      if (writer != &stage && writer->is_within(loop.stmt()))
+        refuse("the init reads {}, which {} writes under {}", buffer, *writer, loop);
+    }
+  }
+
+  // The init keeps the loops that drive its spatial axes. The others stand at their first values.
+  VarMap firsts = require_init_comes_first(block);
+  std::erase_if(firsts, [&](const auto& entry) {
+    return std::ranges::none_of(loops, [&](const LoopAt& l) { return l->var == entry.first; });
+  });
+  Block init{.name = block->name + "_init",
+             .predicate = predicate_at(block, firsts),
+             .matches = block->matches,
+             .writes = block->writes,
+             .annotations = block->annotations,
+             .body = block->init,
+             .span = block->span};
+  std::erase_if(init.matches,
+                [&](const MatchBuffer& m) { return !touches_of(block->init).touches(m.buffer); });
+  if (std::ranges::any_of(block->allocations,
+                          [&](auto& b) { return touches_of(block->init).touches(b); })) {
+    refuse("the init of {} uses a buffer that the block allocates", block);
+  }
+  VarMap values = firsts;
+  for (const IterVar& iter : block->iters) {
+    if (iter.kind == IterKind::kSpatial) {
+      init.iters.push_back(iter);
+    } else {
+      values[iter.var] = iter.domain.min;
+    }
+  }
+  init.reads = arith::infer_regions(init).reads;
+  std::erase_if(loops, [&](const LoopAt& l) { return firsts.contains(l->var); });
+  for (const LoopAt& kept : loops) values[kept->var] = renamed(kept->var, "_init");
+  const Stmt copy = clone(init, values);
+
+  Draft draft(block.func);
+  draft.replace(loop, seq({copy_loops(loops, values, copy), loop.stmt()}));
+  draft.edit(block, [](Block& update) {
+    update.name += "_update";
+    update.init = {};
+    std::vector<BufferRegion> reads = update.writes;
+    std::erase_if(reads, [&](const BufferRegion& written) {
+      return std::ranges::find(update.reads, written.buffer, &BufferRegion::buffer) !=
+             update.reads.end();
+    });
+    update.reads.insert(update.reads.begin(), reads.begin(), reads.end());
+  });
+  draft.commit(state);
+  return copy.as<Block>()->id;
+}
+
+Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
+  const std::vector<BlockAt> children = child_blocks(loop);
+  if (children.size() != 1) refuse("{} holds {} blocks, and not one", loop, children.size());
+  const BlockAt& block = children[0];
+  const Dataflow flow(block.scope());
+  require_functional(flow, flow.stage(block));
+  if (!block->init) refuse("{} is not a reduction block: it has no init", block);
+  require_unconditional(block);
+  require_settled_inputs(flow, flow.stage(block));
+  const VarSet reducing = reduction_loops(block, loop);
+  const std::vector<LoopAt> loops = block.loops();
+  require_affine_bindings(loops[0], reducing);
+  require_single_visit(block, loops);
+  require_init_comes_first(block);
+  const std::optional<Update> update = match_update(block->body);
+  if (!update || !block->matches.empty())
+    refuse("the body of {} is not a known commutative reduction", block);
+  const Exprs initial = initial_values(block, *update);
+  const Exprs& indices = update->stores[0]->indices;
+  const auto rank = std::ssize(indices);
+  if (factor_axis < -rank - 1 || factor_axis > rank) {
+    refuse("factor_axis is {}, but must be from {} to {}", factor_axis, -rank - 1, rank);
+  }
+  const int64_t axis = factor_axis < 0 ? factor_axis + rank + 1 : factor_axis;
+  const auto with_axis = [&](Exprs exprs, const Expr& extra) {
+    exprs.insert(exprs.begin() + axis, extra);
+    return exprs;
+  };
+  for (const LoopAt& outer : loops) {
+    if (uses(loop->extent, outer->var) || !is_int(loop->min, 0))
+      refuse("{} does not have a fixed range from 0", loop);
+  }
+
+  std::vector<Buffer> totals;
+  std::vector<Buffer> partials;
+  for (const Store* store : update->stores) {
+    const Buffer& total = totals.emplace_back(store->buffer);
+    partials.push_back(buffer_like(total, total->name + "_rf",
+                                   with_axis(total->shape, loop->extent), total->scope));
+  }
+  const auto axis_for = [](const For& driver, IterKind kind) {
+    return IterVar{Var("v" + driver.var.name(), driver.var.dtype()),
+                   {driver.min, driver.extent},
+                   kind,
+                   driver.var};
+  };
+
+  // The partial block: an axis that the factored loop feeds gives way to one for each of its loops.
+  Block partial{.name = block->name + "_rf",
+                .predicate = block->predicate,
+                .annotations = block->annotations,
+                .span = block->span};
+  VarMap loop_axes{
+      {loop->var, partial.iters.emplace_back(axis_for(*loop, IterKind::kSpatial)).var}};
+  VarMap values;
+  for (const IterVar& iter : block->iters) {
+    if (!uses(iter.binding, loop->var)) {
+      partial.iters.push_back(iter);
+      continue;
+    }
+    for (const Var& var : vars_in(iter.binding)) {
+      if (!reducing.contains(var) || loop_axes.contains(var)) continue;
+      loop_axes[var] =
+          partial.iters.emplace_back(axis_for(*locate(block.func, var), IterKind::kReduce)).var;
+    }
+    values[iter.var] = substitute(iter.binding, loop_axes);
+  }
+  const Exprs at = with_axis(indices, partial.iters[0].var);
+  const Exprs terms = substitute_all(update->terms, values);
+  if (std::ranges::find(partial.iters, IterKind::kReduce, &IterVar::kind) == partial.iters.end()) {
+    partial.body = store_all(partials, at, terms);
+  } else {
+    partial.init = store_all(partials, at, initial);
+    partial.body = update->rebuild(partials, at, terms);
+  }
+  VarMap fresh;
+  for (const LoopAt& outer : loops) fresh[outer->var] = renamed(outer->var);
+  const Stmt partial_block = clone(arith::with_inferred_regions(std::move(partial)), fresh);
+
+  // The final block runs wherever a partial result was started.
+  VarMap firsts;
+  for (const LoopAt& outer : loops) {
+    if (reducing.contains(outer->var) && outer->var != loop->var) firsts[outer->var] = outer->min;
+  }
+  {
+    Analyzer analyzer = block.context();
+    analyzer.assume(block->predicate);
+    if (simplify_predicate(analyzer, substitute(block->predicate, firsts)))
+      refuse("a partial result of {} may skip its init", block);
+  }
+  Block total = *block;
+  total.predicate = predicate_at(block, firsts);
+  std::erase_if(total.iters, [](const IterVar& iter) { return iter.kind == IterKind::kReduce; });
+  total.iters.insert(total.iters.begin(), axis_for(*loop, IterKind::kReduce));
+  Exprs sources;
+  for (const Buffer& buffer : partials)
+    sources.push_back(load(buffer, with_axis(indices, total.iters[0].var)));
+  total.body = update->rebuild(totals, indices, sources);
+
+  Draft draft(block.func);
+  draft.replace(loops[0], seq({copy_loops(loops, fresh, partial_block), loops[0].stmt()}));
+  draft.replace(block, arith::with_inferred_regions(std::move(total)));
+  for (const LoopAt& outer : loops) {
+    if (firsts.contains(outer->var))
+      draft.replace(outer, [](const Stmt& stmt) { return body_of(stmt); });
+  }
+  for (const Buffer& buffer : partials) draft.allocate(flow.scope(), buffer);
+  draft.commit(state);
+  return partial_block.as<Block>()->id;
+}
+
+}  // namespace tilewright::schedule
