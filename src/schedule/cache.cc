@@ -22,21 +22,18 @@ class Cache {
 
   const Buffer& copy() const { return copy_; }
 
-  Stmt stage(const Place& where, Id id, bool is_write_back) const {
+  Stmt stage(const Place& where, bool is_write_back) const {
+    if (!is_compact_) return copy_stage(where, name_, is_write_back ? copy_ : buffer_, is_write_back ? buffer_ : copy_, box_);
     Nest nest;
-    Block block{.name = name_, .id = id};
+    Block block{.name = name_};
     std::vector<Expr> inner;
     std::vector<Expr> outer;
     for (size_t i = 0; i < box_.size(); ++i) {
-      const Expr& extent = copy_->shape[i];
-      inner.push_back(is_compact_ ? nest.axis(extent) : nest.axis(range(extent), box_[i]));
-      outer.push_back(is_compact_ ? cast(extent.dtype(), box_[i].min) + inner[i] : inner[i]);
-      if (!is_compact_) continue;
-      block.predicate = logical_and(block.predicate,
-                                    logical_and(le(0, outer[i]), lt(outer[i], buffer_->shape[i])));
+      inner.push_back(nest.axis(copy_->shape[i]));
+      outer.push_back(cast(inner[i].dtype(), box_[i].min) + inner[i]);
+      block.predicate = logical_and(block.predicate, logical_and(le(0, outer[i]), lt(outer[i], buffer_->shape[i])));
     }
-    block.body = is_write_back ? store(buffer_, outer, load(copy_, inner))
-                               : store(copy_, inner, load(buffer_, outer));
+    block.body = is_write_back ? store(buffer_, outer, load(copy_, inner)) : store(copy_, inner, load(buffer_, outer));
     Analyzer analyzer = where.context();
     return nest.finish(analyzer, std::move(block));
   }
@@ -62,14 +59,6 @@ class Cache {
   bool is_compact_;
   Buffer copy_;
 };
-
-void require_cacheable(const BlockAt& block, const Buffer& buffer, Text scope) {
-  require_storage_scope(scope);
-  const bool is_own_view =
-      std::ranges::any_of(block->matches, [&](auto& m) { return m.buffer == buffer; });
-  if (is_own_view || contains(block->allocations, buffer))
-    refuse("{} exists only inside {}", buffer, block);
-}
 
 /// Whether a stage depends on where the buffer's elements lie, which a compact copy would change.
 bool needs_layout(const std::vector<const Stage*>& stages, const Buffer& buffer) {
@@ -123,6 +112,22 @@ Buffer make_cache(const Buffer& buffer, std::vector<Expr> shape, const std::stri
   return buffer_like(buffer, std::move(name), std::move(shape), scope);
 }
 
+void require_cacheable(const BlockAt& block, const Buffer& buffer, Text scope) {
+  require_storage_scope(scope);
+  const bool is_own_view =
+      std::ranges::any_of(block->matches, [&](auto& m) { return m.buffer == buffer; });
+  if (is_own_view || contains(block->allocations, buffer))
+    refuse("{} exists only inside {}", buffer, block);
+}
+
+Stmt copy_stage(const Place& where, std::string name, const Buffer& from, const Buffer& to, const Box& box) {
+  Nest nest;
+  std::vector<Expr> element;
+  for (size_t i = 0; i < box.size(); ++i) element.push_back(nest.axis(range(from->shape[i]), box[i]));
+  Analyzer analyzer = where.context();
+  return nest.finish(analyzer, {.name = std::move(name), .body = store(to, element, load(from, element))});
+}
+
 const Stage* only_writer(const Dataflow& flow, const Buffer& buffer) {
   const std::vector<const Stage*> writers = flow.writers(buffer);
   if (writers.size() > 1)
@@ -139,12 +144,17 @@ Slot Slot::between(const Place& earlier, const Place& later) {
 
 Place Slot::neighbour_holding(const Place& place) const {
   const size_t depth = parent.path.size();
-  const bool skips_sequence = parent.stmt().as<Block>() && place.path[depth]->as<Seq>();
+  const bool skips_sequence = !parent.stmt().as<Seq>() && place.path[depth]->as<Seq>();
   return place.prefix(depth + (skips_sequence ? 2 : 1));
 }
 
+size_t Slot::position_of(const Place& place) const {
+  const auto* sequence = parent.stmt().as<Seq>();
+  return sequence ? place.path[parent.path.size()] - sequence->stmts.data() : position_in(parent, place);
+}
+
 void Slot::fill(Draft& draft, const Stmt& stmt) const {
-  if (parent.stmt().as<Block>()) return draft.insert(parent, position, stmt);
+  if (!parent.stmt().as<Seq>()) return draft.insert(parent, position, stmt);
   std::vector<Stmt> stmts = statements(parent.stmt());
   stmts.insert(stmts.begin() + static_cast<ptrdiff_t>(position), stmt);
   draft.replace(parent, seq(std::move(stmts)));
@@ -187,9 +197,9 @@ Id cache_read(State& state, const BlockAt& block, int64_t index, Text scope,
   if (is_at_top) add_reads(flow, readers, buffer, box);
   const Cache cache(buffer, std::move(box), scope, !needs_layout(readers, buffer) && is_at_top);
 
-  const Id id = fresh_id();
-  Draft draft(block.func);
-  slot.fill(draft, cache.stage(slot.neighbour_holding(*readers[0]), id, false));
+  const Stmt stage = cache.stage(slot.neighbour_holding(*readers[0]), false);
+ const Id id = innermost_block(stage).id;
+ Draft draft(block.func); slot.fill(draft, stage);
   for (const Stage* reader : readers) cache.use_in(draft, *reader);
   draft.allocate(flow.scope(), cache.copy());
   if (!is_at_top) {
@@ -230,9 +240,9 @@ Id cache_write(State& state, const BlockAt& block, int64_t index, Text scope,
   if (is_at_top && flow.is_temporary(buffer)) add_reads(flow, users, buffer, box);
   const Cache cache(buffer, std::move(box), scope, !needs_layout(users, buffer) && is_at_top);
 
-  const Id id = fresh_id();
-  Draft draft(block.func);
-  slot.fill(draft, cache.stage(nest, id, true));
+  const Stmt stage = cache.stage(nest, true);
+ const Id id = innermost_block(stage).id;
+ Draft draft(block.func); slot.fill(draft, stage);
   for (const Stage* user : users) cache.use_in(draft, *user);
   draft.allocate(flow.scope(), cache.copy());
   // A temporary held nothing before. Any other buffer has values that the copy must not lose.

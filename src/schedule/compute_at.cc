@@ -6,13 +6,6 @@
 namespace tilewright::schedule {
 namespace {
 
-/// Whether all the iterations of a thread-bound loop see one copy of `buffer`.
-bool share_storage(const For& loop, const Buffer& buffer) {
-  if (buffer->scope == "warp") return loop.thread == "threadIdx.x";
-  return buffer->scope.starts_with("shared") &&
-         (loop.thread.starts_with("threadIdx") || loop.thread.starts_with("vthread"));
-}
-
 /// One move of a block under a loop.
 class Move {
  public:
@@ -27,6 +20,7 @@ class Move {
     if (block.is_within(loop.stmt())) refuse("{} is already under {}", block, loop);
     require_unconditional(block);
     require_unconditional(loop);
+ require_no_loop_variables(block);
     require_no_jumps(loop);
     require_functional(flow_, stage_);
     require_settled_inputs(flow_, stage_);
@@ -50,7 +44,7 @@ class Move {
     // The block now makes, for one iteration alone, all that it writes. Only its inputs can be
     // shared.
     if (any_shares_a_loop(flow_.producers(stage_)))
-      require_marks_hold(draft.func(), block_->id, threads_sharing());
+      require_marks_hold(draft.func(), block_->id, cooperating());
     draft.commit(state);
   }
 
@@ -92,7 +86,7 @@ class Move {
       }
     }
     for (const Stage* consumer : flow_.consumers(stage_)) require_still_fed(draft, *consumer);
-    require_marks_hold(draft.func(), block_->id, threads_sharing());
+    require_marks_hold(draft.func(), block_->id, cooperating());
     draft.commit(state);
   }
 
@@ -126,18 +120,10 @@ class Move {
     }
   }
 
-  /// The thread loops round the target whose threads work together on a buffer of the block's.
-  VarSet threads_sharing() const {
-    VarSet threads;
-    for (const Stmt* stmt : loop_.path) {
-      const auto* loop = stmt->as<For>();
-      const auto is_shared = [&](const Buffer& buffer) { return share_storage(*loop, buffer); };
-      if (loop && (std::ranges::any_of(stage_.touches.reads, is_shared) ||
-                   std::ranges::any_of(stage_.touches.writes, is_shared))) {
-        threads.insert(loop->var);
-      }
-    }
-    return threads;
+  VarSet cooperating() const {
+    std::vector<Buffer> buffers = stage_.touches.reads;
+    buffers.insert(buffers.end(), stage_.touches.writes.begin(), stage_.touches.writes.end());
+    return threads_sharing(loop_, buffers);
   }
 
   /// Takes a consumer's word for the regions that `annotate_buffer_access` gave it.

@@ -1,5 +1,4 @@
 // Removes a temporary by joining the formula that writes it with those that read it.
-#include "tilewright/ir/equal.h"
 #include "tilewright/schedule/primitives.h"
 #include "tilewright/schedule/regions.h"
 
@@ -117,26 +116,6 @@ class LoadReplacer : public Mutator {
   bool in_index_ = false;
 };
 
-/// A statement that is copied elsewhere may use the block's axes, but not the loops round it.
-void require_no_loop_variables(const BlockAt& block) {
-  for (const LoopAt& loop : block.loops()) {
-    if (uses(block->body, loop->var)) refuse("{} uses {} other than through its axes", block, loop);
-  }
-}
-
-/// The indices at which a statement reads `buffer`, which must always be the same.
-std::vector<Expr> only_read(const BlockAt& block, const Buffer& buffer) {
-  const Load* first = nullptr;
-  for_each<Load>(block->body, [&](const Load& load) {
-    if (load.buffer != buffer) return;
-    if (first && !identical(first->indices, load.indices))
-      refuse("{} reads {} at more than one place", block, buffer);
-    first = &load;
-  });
-  if (!first) refuse("the body of {} does not read {}", block, buffer);
-  return first->indices;
-}
-
 /// The producer writes every element that the consumer would read if none of its reads were
 /// guarded.
 void require_covered(const Dataflow& flow, const Stage& producer, const BlockAt& consumer,
@@ -214,7 +193,7 @@ void reverse_compute_inline(State& state, const BlockAt& block) {
     if (reader != &stage) refuse("{} also reads {}", *reader, buffer);
   }
   require_plain_accesses(flow, buffer);
-  const std::vector<Expr> read = only_read(block, buffer);
+  const std::vector<Expr> read = only_indices(block, buffer);
   const Solution solution(block, buffer, read);
   require_covered(flow, producer, block,
                   {.buffer = buffer, .indices = read, .loops = iterators_of(*block)});

@@ -7,38 +7,6 @@
 namespace tilewright::schedule {
 namespace {
 
-/// An index map's own failures are the primitive's refusals.
-template <class F>
-auto or_refuse(const F& f) {
-  try {
-    return f();
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kArgument) throw;
-    refuse("{}", error.message());
-  }
-}
-
-/// `map` with its samples evaluated, and with any other variable found among the function's
-/// symbols.
-IndexMap resolve(const State& state, const PrimFunc& func, IndexMap map) {
-  for (Expr& output : map.outputs) {
-    output = state.evaluate(output);
-    VarMap symbols;
-    for (const Var& var : vars_in(output)) {
-      if (contains(map.inputs, var)) continue;
-      std::vector<Var> known = symbols_of(func);
-      for (const Param& param : func->params) known.push_back(param.var);
-      if (contains(known, var)) continue;
-      const auto namesake = std::ranges::find(known, var.name(), &Var::name);
-      if (namesake == known.end())
-        refuse("the index map uses {}, which is not a symbol of the function", var);
-      symbols[var] = *namesake;
-    }
-    output = substitute(output, symbols);
-  }
-  return map;
-}
-
 /// The new places of a buffer that no old element maps to, and what they are to hold.
 class Padding {
  public:
@@ -206,6 +174,25 @@ void add_padding(Draft& draft, const BlockAt& old_owner, const Buffer& old,
 
 }  // namespace
 
+IndexMap resolve(const State& state, const PrimFunc& func, IndexMap map) {
+  for (Expr& output : map.outputs) {
+    output = state.evaluate(output);
+    VarMap symbols;
+    for (const Var& var : vars_in(output)) {
+      if (contains(map.inputs, var)) continue;
+      std::vector<Var> known = symbols_of(func);
+      for (const Param& param : func->params) known.push_back(param.var);
+      if (contains(known, var)) continue;
+      const auto namesake = std::ranges::find(known, var.name(), &Var::name);
+      if (namesake == known.end())
+        refuse("the index map uses {}, which is not a symbol of the function", var);
+      symbols[var] = *namesake;
+    }
+    output = substitute(output, symbols);
+  }
+  return map;
+}
+
 void transform_layout(State& state, const BlockAt& block, BufferIndex index, const IndexMap& given,
                       const Value& pad_value, bool assume_injective) {
   const Buffer old = region_at(block, index).buffer;
@@ -283,8 +270,8 @@ void transform_block_layout(State& state, const BlockAt& block, const IndexMap& 
   for (const LoopAt& loop : loops) {
     if (!loop->body.as<For>() && !loop->body.as<Block>())
       refuse("{} holds more than {}", loop, block);
-    if (uses(block->body, loop->var)) refuse("{} uses {} other than through its axes", block, loop);
-  }
+    }
+ require_no_loop_variables(block);
   require_unconditional(block);
   require_whole_domain(block);
   require_single_visit(block, loops);

@@ -103,6 +103,21 @@ bool is_concurrent(const For& loop) {
   return loop.kind != LoopKind::kSerial && loop.kind != LoopKind::kUnrolled;
 }
 
+bool share_storage(const For& loop, const Buffer& buffer) {
+  if (buffer->scope == "warp") return loop.thread == "threadIdx.x";
+  return buffer->scope.starts_with("shared") &&
+         (loop.thread.starts_with("threadIdx") || loop.thread.starts_with("vthread"));
+}
+
+VarSet threads_sharing(const Place& place, const std::vector<Buffer>& buffers) {
+  VarSet threads;
+  for (const Stmt* stmt : place.path) {
+    const auto* loop = stmt->as<For>();
+    if (loop && std::ranges::any_of(buffers, [&](auto& b) { return share_storage(*loop, b); })) threads.insert(loop->var);
+  }
+  return threads;
+}
+
 bool is_private(Analyzer& analyzer, const LoopAt& loop, const Accesses& accesses) {
   const Buffer& buffer = accesses.front().buffer;
   const std::optional<BlockAt> owner = allocator_of(loop, buffer);
@@ -153,6 +168,12 @@ void require_unconditional(const Place& place) {
     if (loop ? loop->step && !is_int(loop->step, 1) : !stmt.as<Seq>()) {
       refuse("{} is under a condition, a binding, an allocation or a stepped loop", place);
     }
+  }
+}
+
+void require_no_loop_variables(const BlockAt& block) {
+  for (const LoopAt& loop : block.loops()) {
+    if (uses(block->body, loop->var) || (block->init && uses(block->init, loop->var))) refuse("{} uses {} other than through its axes", block, loop);
   }
 }
 

@@ -23,6 +23,10 @@ std::vector<Var> vars_of(const std::vector<Iterator>& iterators);
 
 /// Whether a loop's iterations may run at the same time.
 bool is_concurrent(const For& loop);
+/// Whether all the iterations of a thread-bound loop see one copy of `buffer`.
+bool share_storage(const For& loop, const Buffer& buffer);
+/// The loops at or round `place` whose threads work together on one of `buffers`.
+VarSet threads_sharing(const Place& place, const std::vector<Buffer>& buffers);
 /// Whether `buffer` is a temporary that no iteration of `loop` shares with anything else.
 /// `accesses` are all of those to it under the loop.
 bool is_private(Analyzer& analyzer, const LoopAt& loop, const Accesses& accesses);
@@ -39,6 +43,8 @@ void require_no_jumps(const Place& place);
 
 /// Only loops and sequences lie between `place` and its scope.
 void require_unconditional(const Place& place);
+/// The block sees the loops round it only through its axes.
+void require_no_loop_variables(const BlockAt& block);
 /// It alone writes its outputs, and nothing earlier in the scope reads them.
 void require_sole_writer(const Dataflow& flow, const Stage& stage);
 /// It has only spatial axes, and is the sole writer of outputs that it does not read.

@@ -68,6 +68,35 @@ void unannotate(State&, const Place&, Text key);
 Id cache_read(State&, const BlockAt&, int64_t index, Text scope, const std::vector<BlockAt>&);
 Id cache_write(State&, const BlockAt&, int64_t index, Text scope, const std::vector<BlockAt>&);
 
+// reindex.cc
+Id reindex(State&, const BlockAt&, BufferIndex);
+Id reindex_cache_read(State&, const BlockAt&, int64_t index, Text scope, const IndexMap&);
+Id reindex_cache_write(State&, const BlockAt&, int64_t index, Text scope, const IndexMap&);
+std::vector<Id> cache_index(State&, const BlockAt&, Text scope, int64_t cse_thresh);
+
+// staging.cc
+std::vector<Id> cache_inplace(State&, const BlockAt&, int64_t index, Text scope);
+Id read_at(State&, const LoopAt&, const BlockAt&, int64_t index, Text scope);
+Id write_at(State&, const LoopAt&, const BlockAt&, int64_t index, Text scope);
+
+// rolling_buffer.cc
+void rolling_buffer(State&, const BlockAt&, int64_t index);
+
+// partition.cc
+Var merge(State&, const std::vector<LoopAt>&);
+std::vector<Var> loop_partition(State&, const LoopAt&, Factors, bool preserve_unit_iters);
+
+// blockize.cc
+Id blockize(State&, const Value& loop_or_blocks, bool preserve_unit_iters);
+Id blockize_loop(Draft&, const LoopAt&, bool preserve_unit_iters);
+
+// tensorize.cc
+void tensorize(State&, const Place&, Text intrinsic, bool preserve_unit_iters);
+
+// padding.cc
+Id decompose_padding(State&, const BlockAt&, const LoopAt&);
+void pad_einsum(State&, const BlockAt&, const Ints& padding);
+
 // compute_at.cc
 void compute_at(State&, const BlockAt&, const LoopRV&, bool preserve_unit_loops, int64_t index);
 void reverse_compute_at(State&, const BlockAt&, const LoopRV&, bool preserve_unit_loops,
@@ -80,10 +109,18 @@ void reverse_compute_inline(State&, const BlockAt&);
 // reduction.cc
 Id decompose_reduction(State&, const BlockAt&, const LoopAt&);
 Id rfactor(State&, const LoopAt&, int64_t factor_axis);
+void fuse_reduction_epilogue(State&, const BlockAt& reduction, const BlockAt& epilogue);
+/// The init of a block as a block of its own, under copies of those of `loops` that it needs. They
+/// are the innermost loops round it.
+Stmt hoisted_init(const BlockAt&, std::vector<LoopAt> loops);
+/// Makes a block the update that follows such an init.
+void drop_init(Block&);
 
 // layout.cc
 void transform_layout(State&, const BlockAt&, BufferIndex, const IndexMap&, const Value& pad_value,
                       bool assume_injective);
+/// `map` with its samples evaluated, and any other variable found among the function's symbols.
+IndexMap resolve(const State&, const PrimFunc&, IndexMap map);
 void transform_block_layout(State&, const BlockAt&, const IndexMap&);
 void reorder_block_iter_var(State&, const BlockAt&, const Ints& order);
 

@@ -8,19 +8,6 @@
 namespace tilewright::schedule {
 namespace {
 
-/// Copies `loops` round `body`, with new variables from `fresh`.
-Stmt copy_loops(const std::vector<LoopAt>& loops, const VarMap& fresh, Stmt body) {
-  for (size_t i = loops.size(); i-- > 0;) {
-    For copy = *loops[i];
-    copy.var = Var::from(fresh.at(copy.var));
-    copy.min = substitute(copy.min, fresh);
-    copy.extent = substitute(copy.extent, fresh);
-    copy.body = std::move(body);
-    body = std::move(copy);
-  }
-  return body;
-}
-
 Expr predicate_at(const BlockAt& block, const VarMap& values) {
   Analyzer analyzer = block.context();
   analyzer.keep_unit_variables(true);
@@ -82,47 +69,27 @@ VarSet reduction_loops(const BlockAt& block, const LoopAt& factored) {
 
 }  // namespace
 
-Id decompose_reduction(State& state, const BlockAt& block, const LoopAt& loop) {
-  std::vector<LoopAt> loops = block.loops();
-  const auto at = std::ranges::find_if(loops, [&](const LoopAt& l) { return l->var == loop->var; });
-  if (at == loops.end()) refuse("{} is not one of the loops round {}", loop, block);
-  const Dataflow flow(block.scope());
-  const Stage& stage = flow.stage(block);
-  require_reduction(flow, stage);
+Stmt hoisted_init(const BlockAt& block, std::vector<LoopAt> loops) {
   require_independent_instances(block);
-  require_unconditional(block);
-  for (auto outer = loops.begin(); outer != at; ++outer) {
-    if (feeds((*outer)->var, *block, IterKind::kReduce))
-      refuse("{} is inside the reduction's {}", loop, *outer);
-  }
-  loops.erase(loops.begin(), at);
   require_single_visit(block, loops);
-  for (const Buffer& buffer : touches_of(block->init).reads) {
-    for (const Stage* writer : flow.writers(buffer)) {
-      if (writer != &stage && writer->is_within(loop.stmt()))
-        refuse("the init reads {}, which {} writes under {}", buffer, *writer, loop);
-    }
+  const Touches touches = touches_of(block->init);
+  if (std::ranges::any_of(block->allocations, [&](auto& b) { return touches.touches(b); })) {
+    refuse("the init of {} uses a buffer that the block allocates", block);
   }
-
   // The init keeps the loops that drive its spatial axes. The others stand at their first values.
-  VarMap firsts = require_init_comes_first(block);
-  std::erase_if(firsts, [&](const auto& entry) {
+  VarMap values = require_init_comes_first(block);
+  std::erase_if(values, [&](const auto& entry) {
     return std::ranges::none_of(loops, [&](const LoopAt& l) { return l->var == entry.first; });
   });
   Block init{.name = block->name + "_init",
-             .predicate = predicate_at(block, firsts),
+             .predicate = predicate_at(block, values),
              .matches = block->matches,
              .writes = block->writes,
              .annotations = block->annotations,
              .body = block->init,
              .span = block->span};
-  std::erase_if(init.matches,
-                [&](const MatchBuffer& m) { return !touches_of(block->init).touches(m.buffer); });
-  if (std::ranges::any_of(block->allocations,
-                          [&](auto& b) { return touches_of(block->init).touches(b); })) {
-    refuse("the init of {} uses a buffer that the block allocates", block);
-  }
-  VarMap values = firsts;
+  std::erase_if(init.matches, [&](const MatchBuffer& m) { return !touches.touches(m.buffer); });
+  std::erase_if(loops, [&](const LoopAt& l) { return values.contains(l->var); });
   for (const IterVar& iter : block->iters) {
     if (iter.kind == IterKind::kSpatial) {
       init.iters.push_back(iter);
@@ -130,25 +97,43 @@ Id decompose_reduction(State& state, const BlockAt& block, const LoopAt& loop) {
       values[iter.var] = iter.domain.min;
     }
   }
-  init.reads = arith::infer_regions(init).reads;
-  std::erase_if(loops, [&](const LoopAt& l) { return firsts.contains(l->var); });
+  if (!touches.reads.empty() && touches.opaque.empty()) init.reads = arith::infer_regions(init).reads;
   for (const LoopAt& kept : loops) values[kept->var] = renamed(kept->var, "_init");
-  const Stmt copy = clone(init, values);
+  return copy_loops(loops, values, clone(init, values));
+}
 
+void drop_init(Block& block) {
+  block.init = {};
+  std::vector<BufferRegion> reads = block.writes;
+  std::erase_if(reads, [&](const BufferRegion& written) {
+    return std::ranges::find(block.reads, written.buffer, &BufferRegion::buffer) != block.reads.end();
+  });
+  block.reads.insert(block.reads.begin(), reads.begin(), reads.end());
+}
+
+Id decompose_reduction(State& state, const BlockAt& block, const LoopAt& loop) {
+  const std::vector<LoopAt> loops = loops_from(loop, block);
+  const Dataflow flow(block.scope());
+  const Stage& stage = flow.stage(block);
+  require_reduction(flow, stage);
+  require_unconditional(block);
+  for (const LoopAt& outer : loop.loops()) {
+    if (feeds(outer->var, *block, IterKind::kReduce)) refuse("{} is inside the reduction's {}", loop, outer);
+  }
+  for (const Buffer& buffer : touches_of(block->init).reads) {
+    for (const Stage* writer : flow.writers(buffer)) {
+      if (writer != &stage && writer->is_within(loop.stmt())) refuse("the init reads {}, which {} writes under {}", buffer, *writer, loop);
+    }
+  }
+  const Stmt init = hoisted_init(block, loops);
   Draft draft(block.func);
-  draft.replace(loop, seq({copy_loops(loops, values, copy), loop.stmt()}));
+  draft.replace(loop, seq({init, loop.stmt()}));
   draft.edit(block, [](Block& update) {
     update.name += "_update";
-    update.init = {};
-    std::vector<BufferRegion> reads = update.writes;
-    std::erase_if(reads, [&](const BufferRegion& written) {
-      return std::ranges::find(update.reads, written.buffer, &BufferRegion::buffer) !=
-             update.reads.end();
-    });
-    update.reads.insert(update.reads.begin(), reads.begin(), reads.end());
+    drop_init(update);
   });
   draft.commit(state);
-  return copy.as<Block>()->id;
+  return innermost_block(init).id;
 }
 
 Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
@@ -260,6 +245,62 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
   for (const Buffer& buffer : partials) draft.allocate(flow.scope(), buffer);
   draft.commit(state);
   return partial_block.as<Block>()->id;
+}
+
+void fuse_reduction_epilogue(State& state, const BlockAt& block, const BlockAt& epilogue) {
+  const Dataflow flow(block.scope());
+  const Stage& stage = flow.stage(block);
+  const Stage& after = flow.stage(epilogue);
+  require_reduction(flow, stage);
+  require_functional(flow, after);
+  require_settled_inputs(flow, after);
+  for (const BlockAt& each : {block, epilogue}) {
+    require_unconditional(each);
+    require_whole_domain(each);
+  }
+  const std::optional<Update> update = match_update(block->body);
+  const auto* result = epilogue->body.as<Store>();
+  const auto* start = block->init.as<Store>();
+  if (!update || !start || !block->body.as<Store>() || !as_binary(update->stores[0]->value, BinaryOp::kAdd)) refuse("{} is not a sum", block);
+  const Buffer sum = update->stores[0]->buffer;
+  const Exprs& at = update->stores[0]->indices;
+  if (!flow.is_temporary(sum) || flow.consumers(stage) != std::vector{&after}) refuse("{} is not the only use of {}", epilogue, sum);
+
+  // Only an addend can go first. Anything else would have to wait for the last term.
+  const Binary* addition = result && !epilogue->init ? as_binary(result->value, BinaryOp::kAdd) : nullptr;
+  const auto is_sum = [&](const Expr& expr) { return expr.as<Load>() && expr.as<Load>()->buffer == sum; };
+  const Expr addend = !addition ? Expr() : is_sum(addition->a) ? addition->b : is_sum(addition->b) ? addition->a : Expr();
+  if (!addend || result->predicate || !identical(start->indices, at) || touches_of(Evaluate{addend}).reads_from(sum)) {
+    refuse("{} does more than add to {}; reverse_compute_at can run it after each tile", epilogue, sum);
+  }
+  const Exprs& read = (is_sum(addition->a) ? addition->a : addition->b).as<Load>()->indices;
+  VarMap axes;
+  for (size_t i = 0; i < read.size(); ++i) {
+    const auto theirs = std::ranges::find(epilogue->iters, Var::from(read[i]), &IterVar::var);
+    const auto ours = std::ranges::find(block->iters, Var::from(at[i]), &IterVar::var);
+    if (theirs == epilogue->iters.end() || ours == block->iters.end() || !axes.emplace(theirs->var, at[i]).second ||
+        !identical({theirs->domain.min, theirs->domain.extent}, {ours->domain.min, ours->domain.extent})) {
+      refuse("{} and {} do not sweep {} by the same axes", block, epilogue, sum);
+    }
+  }
+  if (axes.size() != epilogue->iters.size()) refuse("{} uses each element of {} more than once", epilogue, sum);
+  require_no_loop_variables(epilogue);
+  const Place nest = block.loops().empty() ? Place(block) : Place(block.loops()[0]);
+  for (const Stage* producer : flow.producers(after)) {
+    if (producer > &stage || (producer != &stage && producer->is_within(nest.stmt()))) refuse("{} needs {}, which is not done before {} starts", epilogue, *producer, block);
+  }
+
+  const Exprs indices = substitute_all(result->indices, axes);
+  Block fused = *block;
+  const Expr first = substitute(addend, axes);
+  fused.init = store(result->buffer, indices, update->is_neutral({start->value}) ? first : start->value + first);
+  fused.body = update->rebuild({result->buffer}, indices, update->terms);
+  Draft draft(block.func);
+  draft.replace(block, arith::with_inferred_regions(std::move(fused)));
+  draft.remove(epilogue);
+  draft.deallocate(flow.scope(), sum);
+  require_marks_hold(draft.func(), block->id);
+  draft.commit(state);
 }
 
 }  // namespace tilewright::schedule

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "tilewright/ir/verify.h"
 #include "tilewright/schedule/primitives.h"
 
 namespace tilewright {
@@ -176,7 +177,9 @@ Value Schedule::apply_or_throw(const Primitive& primitive, std::vector<Value> ar
     state_.decision = {};
     Value result = primitive.apply(state_, arguments);
 
-    if (primitive.is_sampler()) arguments.pop_back();
+    if (verifies_ && !primitive.is_pure) verify(mod());
+
+ if (primitive.is_sampler()) arguments.pop_back();
     InstructionFields instruction{&primitive, std::move(arguments), {}};
     if (primitive.returns_list) {
       instruction.outputs = *result.as<Value::List>();
@@ -199,6 +202,18 @@ Result<Value> Schedule::apply(const Primitive& primitive, std::vector<Value> arg
   } catch (Refusal& refusal) {
     return std::move(refusal);
   }
+}
+
+size_t Schedule::index_count(const Primitive& primitive, std::vector<Value> arguments) const {
+  if (const auto* earlier = arguments.empty() ? nullptr : arguments.back().as<IndexMap>()) {
+    return earlier->outputs.size();
+  }
+  Schedule(*this).resolve_names(primitive, arguments);
+  if (arguments.empty() || !arguments[0].as<BlockRV>()) refuse("`block` must be a block");
+  const schedule::BlockAt block = locate(state_, *arguments[0].as<BlockRV>());
+  const auto* pair = arguments.back().as<Value::List>();
+  if (!pair || pair->size() != 2 || !pair->at(0).as<std::string>() || !pair->at(1).as<int64_t>()) return block->iters.size();
+  return region_at(block, {*pair->at(0).as<std::string>() == "write", *pair->at(1).as<int64_t>()}).ranges.size();
 }
 
 Result<> Schedule::attempt(FunctionRef<void()> steps) {

@@ -42,6 +42,9 @@ class Schedule {
   void work_on(const std::string& name);
   const Trace& trace() const { return trace_; }
 
+  /// Runs the verifier after each step, to catch a fault in a primitive where it happens.
+  void verify_each_step(bool is_on) { verifies_ = is_on; }
+
   void seed(uint64_t seed) { state_.seed = seed; }
   uint64_t fork_seed() { return state_.random(); }
 
@@ -55,6 +58,8 @@ class Schedule {
 
   /// Applies a primitive, and records the step. Arguments left off the end take their defaults.
   Result<Value> apply(const Primitive& primitive, std::vector<Value> arguments);
+  /// How many indices a primitive's index map takes, given the arguments that come before it.
+  size_t index_count(const Primitive& primitive, std::vector<Value> arguments) const;
   /// Runs several steps as one: if `steps` throws a refusal, they are all undone.
   Result<> attempt(FunctionRef<void()> steps);
   /// Applies a whole trace, or none of it. `decide` may replace each step's decision.
@@ -151,7 +156,10 @@ class Schedule {
     return run("annotate", block_or_loop, key, value);
   }
 
-  /// Applies any primitive by name: `run<BlockRV>("blockize", loop)`.
+  Result<BlockRV> blockize(const Value& loop_or_blocks) { return run<BlockRV>("blockize", loop_or_blocks); }
+  Result<> tensorize(const Value& block_or_loop, std::string intrinsic) { return run("tensorize", block_or_loop, intrinsic); }
+
+  /// Applies any primitive by name: `run<Blocks>("cache_index", block, "global")`.
   template <class T = void, class... Arguments>
   Result<T> run(std::string_view name, Arguments&&... arguments) {
     std::vector<Value> values;
@@ -186,6 +194,7 @@ class Schedule {
 
   schedule::State state_;
   Trace trace_;
+ bool verifies_ = false;
 };
 
 }  // namespace tilewright

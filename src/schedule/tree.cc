@@ -217,6 +217,30 @@ const Stmt& body_of(const Stmt& stmt) {
   return loop ? loop->body : stmt.as<Block>()->body;
 }
 
+Stmt copy_loops(const std::vector<LoopAt>& loops, const VarMap& fresh, Stmt body) {
+  for (size_t i = loops.size(); i-- > 0;) {
+    For copy = *loops[i];
+    copy.var = Var::from(fresh.at(copy.var));
+    copy.min = substitute(copy.min, fresh);
+    copy.extent = substitute(copy.extent, fresh);
+    copy.body = std::move(body);
+    body = std::move(copy);
+  }
+  return body;
+}
+
+std::vector<LoopAt> loops_from(const LoopAt& loop, const BlockAt& block) {
+  std::vector<LoopAt> loops = block.loops();
+  const auto at = std::ranges::find_if(loops, [&](const LoopAt& l) { return l->var == loop->var; });
+  if (at == loops.end()) refuse("{} is not one of the loops round {}", loop, block);
+  loops.erase(loops.begin(), at);
+  return loops;
+}
+
+const Block& innermost_block(const Stmt& nest) {
+  return nest.as<For>() ? innermost_block(body_of(nest)) : *nest.as<Block>();
+}
+
 Var renamed(const Var& var, std::string_view suffix) {
   return Var(var.name() + std::string(suffix), var.dtype());
 }

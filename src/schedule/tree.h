@@ -36,6 +36,17 @@ template <class... Subjects>
   throw_refusal(reason, {as_subject(subjects)...});
 }
 
+/// Calls `f`, and turns its complaint about an argument into a refusal.
+template <class F>
+auto or_refuse(const F& f) {
+  try {
+    return f();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kArgument) throw;
+    refuse("{}", error.message());
+  }
+}
+
 template <class Items, class T>
 bool contains(const Items& items, const T& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
@@ -126,6 +137,12 @@ class Draft {
 
 /// The body of a loop or block.
 const Stmt& body_of(const Stmt& stmt);
+/// Copies `loops` round `body`, with the new variables in `fresh`.
+Stmt copy_loops(const std::vector<LoopAt>& loops, const VarMap& fresh, Stmt body);
+/// `loop` and the loops between it and `block`.
+std::vector<LoopAt> loops_from(const LoopAt& loop, const BlockAt& block);
+/// The block at the bottom of a perfect nest.
+const Block& innermost_block(const Stmt& nest);
 /// A new variable of the same type, whose name has `suffix` added.
 Var renamed(const Var& var, std::string_view suffix = "");
 std::vector<Expr> bindings_of(const Block& block);

@@ -1,0 +1,112 @@
+// Turns overlapping tiles of a temporary into a window that slides over a circular buffer.
+#include "tilewright/schedule/cache.h"
+#include "tilewright/schedule/primitives.h"
+
+namespace tilewright::schedule {
+namespace {
+
+/// An axis along which consecutive tiles share `overlap` elements.
+struct Slide {
+  size_t axis;
+  Var loop;
+  int64_t overlap;
+};
+
+/// In the order of the loops that move them.
+std::vector<Slide> slides_of(Analyzer& analyzer, const std::vector<LoopAt>& loops, const Box& tile, const Buffer& buffer) {
+  std::vector<Slide> slides;
+  for (const LoopAt& loop : loops) {
+    size_t moved = 0;
+    for (size_t axis = 0; axis < tile.size(); ++axis) {
+      if (!uses(tile[axis].min, loop->var) && !uses(tile[axis].extent, loop->var)) continue;
+      const arith::Sum start = analyzer.sum(tile[axis].min);
+      const int64_t stride = start.scale_of(loop->var);
+      const std::optional<int64_t> extent = as_int(tile[axis].extent);
+      if (extent && *extent <= start.stride()) continue;
+      if (!extent || start.terms.size() != 1 || stride <= 0 || !is_int(loop->min, 0)) {
+        refuse("the tiles of {} do not have one size and one stride along axis {}", buffer, axis);
+      }
+      slides.push_back({axis, loop->var, *extent - stride});
+    }
+    for (const Range& span : tile) moved += uses(span.min, loop->var) ? 1 : 0;
+    if (moved > 1 && !slides.empty()) refuse("{} moves the tiles of {} along several axes", loop, buffer);
+    if (!slides.empty() && is_concurrent(*loop)) refuse("{} is not serial, but its tiles would depend on each other", loop);
+  }
+  return slides;
+}
+
+/// A tile is left as it was first computed, so it must come out the same whenever that is.
+void require_repeatable(const Dataflow& flow, const Stage& stage, const std::vector<LoopAt>& loops) {
+  require_sole_writer(flow, stage);
+  for (const Buffer& buffer : stage.touches.reads) {
+    for (const Stage* writer : flow.writers(buffer)) {
+      const Block* block = writer->block();
+      const auto reduces = [&](const LoopAt& loop) { return feeds(loop->var, *block, IterKind::kReduce); };
+      if (writer > &stage || !block || std::ranges::any_of(loops, reduces) ||
+          (writer->touches.reads_from(buffer) && !block->init && writer->is_within(loops[0].stmt()))) {
+        refuse("{} reads {} while {} is still changing it", stage, buffer, *writer);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void rolling_buffer(State& state, const BlockAt& block, int64_t index) {
+  const Buffer buffer = region_at(block, {true, index}).buffer;
+  const Dataflow flow(block.scope());
+  const Stage& stage = flow.stage(block);
+  const std::vector<const Stage*> consumers = flow.consumers(stage);
+  if (!flow.is_temporary(buffer) || stage.touches.writes.size() != 1 || consumers.empty()) {
+    refuse("{} is not a temporary that {} makes for later blocks", buffer, block);
+  }
+  const Slot slot = Slot::between(block, *consumers.back());
+  const std::vector<LoopAt> loops = slot.parent.loops();
+  if (loops.empty()) refuse("{} and its consumers share no loop: use compute_at first", block);
+  require_unconditional(block);
+  require_repeatable(flow, stage, loops);
+  if (touches_of(slot.parent.stmt()).hides(buffer)) refuse("{} is reached by its address or through a view", buffer);
+
+  const Place nest = slot.neighbour_holding(block);
+  Analyzer analyzer = nest.context();
+  const Box tile = box_touched(nest, buffer, true).value_or(Box());
+  const std::vector<Slide> slides = slides_of(analyzer, loops, tile, buffer);
+  if (slides.empty()) refuse("the tiles of {} do not overlap", buffer);
+  if (!is_self_contained(loops.back(), buffer)) refuse("cannot prove that each tile of {} holds all that is read from it", buffer);
+  const std::vector<Expr> element = substitute_all(only_indices(block, buffer), binding_map(*block));
+  Expr is_new;
+  for (size_t axis = 0; axis < tile.size(); ++axis) {
+    const auto slide = std::ranges::find(slides, axis, &Slide::axis);
+    if (slide == slides.end()) continue;
+    const Expr offset = analyzer.simplify(element[axis] - tile[axis].min);
+    is_new = logical_and(is_new, logical_or(lt(slide->loop, 1), le(slide->overlap, offset)));
+  }
+
+  const size_t rolled = slides[0].axis;
+  BufferFields fields = *buffer;
+  fields.shape[rolled] = cast(buffer->shape[rolled].dtype(), tile[rolled].extent);
+  fields.strides.clear();
+  const Buffer window(std::move(fields));
+  Draft draft(block.func);
+  draft.replace(flow.scope(), redirect(flow.scope().stmt(), buffer, window, [&](std::vector<Expr> indices) {
+                  indices[rolled] = floormod(indices[rolled], window->shape[rolled]);
+                  return indices;
+                }));
+  // The axes along which tiles now depend on each other are no longer spatial.
+  const auto make_opaque = [&](Block& edited) {
+    for (IterVar& iter : edited.iters) {
+      const auto moves = [&](const Slide& slide) { return uses(iter.binding, slide.loop); };
+      if (iter.kind == IterKind::kSpatial && std::ranges::any_of(slides, moves)) iter.kind = IterKind::kOpaque;
+    }
+  };
+  draft.edit(block, [&](Block& edited) {
+    edited.predicate = logical_and(edited.predicate, is_new);
+    make_opaque(edited);
+  });
+  for (const Stage* consumer : consumers) {
+    if (consumer->block()) draft.edit(BlockAt{*consumer}, make_opaque);
+  }
+  draft.commit(state);
+}
+
+}  // namespace tilewright::schedule
