@@ -11,6 +11,7 @@ void bind_errors(nb::module_& module);
 void bind_ir(nb::module_& module);
 void bind_script(nb::module_& module);
 void bind_te(nb::module_& module);
+void bind_schedule(nb::module_& module);
 void bind_interpreter(nb::module_& module);
 void bind_kernel(nb::module_& module);
 

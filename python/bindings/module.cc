@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   bind_ir(module);
   bind_script(module);
   bind_te(module);
+  bind_schedule(module);
   bind_interpreter(module);
   bind_kernel(module);
 }

@@ -1,6 +1,6 @@
 """A tensor-program compiler and auto-tuner."""
 
-from tilewright import ops, script, te
+from tilewright import ops, schedule, script, te
 from tilewright._core import (
     ArgumentError,
     Error,
@@ -10,6 +10,7 @@ from tilewright._core import (
     PrimFunc,
     ProgramError,
     RunError,
+    Schedule,
     ScheduleError,
     ScriptError,
     TuningSummary,
@@ -26,11 +27,13 @@ __all__ = [
     "PrimFunc",
     "ProgramError",
     "RunError",
+    "Schedule",
     "ScheduleError",
     "ScriptError",
     "TuningSummary",
     "interpret",
     "ops",
+    "schedule",
     "script",
     "te",
     "thread_count",

@@ -18,20 +18,23 @@ class Division {
     }
     for (const Expr& part : conjuncts(block->predicate)) {
       const bool is_inner = uses_any(part, inner_loops_);
-      if (is_inner && uses_any(part, outer_loops_)) refuse("the predicate {} of {} mixes loops inside and outside the new block", part, block);
+      if (is_inner && uses_any(part, outer_loops_))
+        refuse("the predicate {} of {} mixes loops inside and outside the new block", part, block);
       Expr& side = is_inner ? inner_predicate_ : outer_predicate;
       side = logical_and(side, part);
     }
   }
 
-  /// Returns the inner block. An outer axis is added to `outer` unless an equal one is in its place.
+  /// Returns the inner block. An outer axis is added to `outer` unless an equal one is in its
+  /// place.
   Block divide(std::vector<IterVar>& outer) {
     VarMap values;
     std::vector<IterVar> inner;
     for (size_t i = 0; i < block_->iters.size(); ++i) {
       const IterVar& iter = block_->iters[i];
       auto [tile, place] = parts_of(iter);
-      if (i < outer.size() && outer[i].kind == tile.kind && analyzer_.proves_equal(outer[i].binding, tile.binding) &&
+      if (i < outer.size() && outer[i].kind == tile.kind &&
+          analyzer_.proves_equal(outer[i].binding, tile.binding) &&
           identical(outer[i].domain.extent, tile.domain.extent)) {
         tile = outer[i];
       } else {
@@ -58,10 +61,12 @@ class Division {
   std::optional<Range> range_of(const Expr& part, DType dtype) {
     const Analyzer::Scope scope(analyzer_);
     analyzer_.assume(block_->predicate);
-    if (const arith::Interval bounds = analyzer_.bounds(part); bounds.lo == 0 && bounds.within(0, 1 << 30)) {
+    if (const arith::Interval bounds = analyzer_.bounds(part);
+        bounds.lo == 0 && bounds.within(0, 1 << 30)) {
       return range(constant(dtype, bounds.hi + 1));
     }
-    const std::optional<Range> span = arith::relax(analyzer_, {part, integer(1)}, iterators_of(block_.loops()));
+    const std::optional<Range> span =
+        arith::relax(analyzer_, {part, integer(1)}, iterators_of(block_.loops()));
     if (!span || !is_int(span->min, 0)) return std::nullopt;
     return range(cast(dtype, span->extent));
   }
@@ -72,11 +77,15 @@ class Division {
     IterVar tile{renamed(iter.var, "_o"), range(zero + 1), iter.kind, zero};
     IterVar place{renamed(iter.var, "_i"), range(zero + 1), iter.kind, zero};
     const bool has_inner = uses_any(iter.binding, inner_loops_);
-    const auto is_inner = [&](const Var& var) { return inner_loops_.contains(var) || contains(symbols_of(block_.func), var); };
+    const auto is_inner = [&](const Var& var) {
+      return inner_loops_.contains(var) || contains(symbols_of(block_.func), var);
+    };
     if (!has_inner || std::ranges::all_of(vars_in(iter.binding), is_inner)) {
       IterVar& whole = has_inner ? place : tile;
       whole.binding = iter.binding;
-      whole.domain = is_int(iter.domain.min, 0) ? range_of(iter.binding, dtype).value_or(iter.domain) : iter.domain;
+      whole.domain = is_int(iter.domain.min, 0)
+                         ? range_of(iter.binding, dtype).value_or(iter.domain)
+                         : iter.domain;
       return {tile, place};
     }
 
@@ -92,10 +101,13 @@ class Division {
     if (span) tile.binding = analyzer_.simplify(floordiv(offset, span->extent));
     if (!span || uses_any(place.binding, outer_loops_) || !is_int(iter.domain.min, 0) ||
         !analyzer_.proves_equal(tile.binding * span->extent, offset)) {
-      refuse("the axis {} of {}, bound to {}, does not divide into tiles at that loop", iter.var, block_, iter.binding);
+      refuse("the axis {} of {}, bound to {}, does not divide into tiles at that loop", iter.var,
+             block_, iter.binding);
     }
     place.domain = *span;
-    tile.domain = range_of(tile.binding, dtype).value_or(range(analyzer_.simplify(ceildiv(iter.domain.extent, span->extent))));
+    tile.domain =
+        range_of(tile.binding, dtype)
+            .value_or(range(analyzer_.simplify(ceildiv(iter.domain.extent, span->extent))));
     return {tile, place};
   }
 
@@ -116,12 +128,14 @@ void declare_regions(const Place& where, Block& outer, const Block& inner) {
   const auto add = [&](std::vector<BufferRegion>& all, const std::vector<BufferRegion>& more) {
     const auto earlier = std::ssize(all);
     for (BufferRegion& region : relaxed(analyzer, more, {}, iterators_of(inner))) {
-      const auto same = std::find_if(all.begin(), all.begin() + earlier, [&](auto& r) { return r.buffer == region.buffer; });
+      const auto same = std::find_if(all.begin(), all.begin() + earlier,
+                                     [&](auto& r) { return r.buffer == region.buffer; });
       if (same == all.begin() + earlier) {
         all.push_back(std::move(region));
         continue;
       }
-      for (size_t i = 0; i < region.ranges.size(); ++i) same->ranges[i] = arith::hull(analyzer, same->ranges[i], region.ranges[i]);
+      for (size_t i = 0; i < region.ranges.size(); ++i)
+        same->ranges[i] = arith::hull(analyzer, same->ranges[i], region.ranges[i]);
     }
   };
   add(outer.reads, inner.reads);
@@ -131,13 +145,16 @@ void declare_regions(const Place& where, Block& outer, const Block& inner) {
 Id blockize_blocks(Draft& draft, const std::vector<BlockAt>& blocks, bool preserve_unit_iters) {
   size_t depth = blocks[0].path.size() - 1;
   for (const BlockAt& block : blocks) {
-    if (!block.scope().stmt().is(blocks[0].scope().stmt())) refuse("{} and {} are in different scopes", blocks[0], block);
+    if (!block.scope().stmt().is(blocks[0].scope().stmt()))
+      refuse("{} and {} are in different scopes", blocks[0], block);
     require_unconditional(block);
     depth = std::min(depth, common_depth(blocks[0], block));
   }
   const Place parent = blocks[0].prefix(depth);
   const auto* sequence = parent.stmt().as<Seq>();
-  const auto position = [&](const BlockAt& block) { return sequence ? block.path[depth] - sequence->stmts.data() : 0; };
+  const auto position = [&](const BlockAt& block) {
+    return sequence ? block.path[depth] - sequence->stmts.data() : 0;
+  };
   const auto [first, last] = std::ranges::minmax(blocks, {}, position);
   std::vector<Stmt> stmts = sequence ? sequence->stmts : std::vector{first.stmt()};
   const auto begin = stmts.begin() + position(first);
@@ -146,11 +163,13 @@ Id blockize_blocks(Draft& draft, const std::vector<BlockAt>& blocks, bool preser
   Block outer{.name = "outer_"};
   outer.body = map_blocks(seq({begin, end}), [&](const Block& original) {
     const BlockAt block = locate(parent.func, original.id);
-    if (std::ranges::none_of(blocks, [&](auto& b) { return b->id == original.id; })) refuse("{} lies between the blocks, but is not one of them", block);
+    if (std::ranges::none_of(blocks, [&](auto& b) { return b->id == original.id; }))
+      refuse("{} lies between the blocks, but is not one of them", block);
     std::vector<LoopAt> loops = block.loops();
     std::erase_if(loops, [&](const LoopAt& loop) { return loop.path.size() <= depth; });
     for (const LoopAt& loop : block.loops()) {
-      if (block->init && loop.path.size() <= depth && feeds(loop->var, original, IterKind::kReduce)) refuse("{} reduces along {}, outside the new block", block, loop);
+      if (block->init && loop.path.size() <= depth && feeds(loop->var, original, IterKind::kReduce))
+        refuse("{} reduces along {}, outside the new block", block, loop);
     }
     Division division(block, loops, preserve_unit_iters);
     Block inner = division.divide(outer.iters);
@@ -175,19 +194,25 @@ Id blockize_loop(Draft& draft, const LoopAt& loop, bool preserve_unit_iters) {
   require_no_jumps(loop);
 
   Division division(block, loops, preserve_unit_iters);
-  Block outer{.name = block->name + "_o", .predicate = division.outer_predicate, .span = block->span};
+  Block outer{
+      .name = block->name + "_o", .predicate = division.outer_predicate, .span = block->span};
   Block inner = division.divide(outer.iters);
   declare_regions(loop, outer, inner);
-  const auto with_loops = [&](const Block& body) { return map_blocks(loop.stmt(), [&](const Block&) { return Stmt(body); }); };
+  const auto with_loops = [&](const Block& body) {
+    return map_blocks(loop.stmt(), [&](const Block&) { return Stmt(body); });
+  };
   outer.body = with_loops(inner);
   draft.replace(loop, outer);
-  if (!inner.init || std::ranges::find(outer.iters, IterKind::kReduce, &IterVar::kind) == outer.iters.end()) return outer.id;
+  if (!inner.init ||
+      std::ranges::find(outer.iters, IterKind::kReduce, &IterVar::kind) == outer.iters.end())
+    return outer.id;
 
   // The init moves to the outer block, to run for a whole tile at once.
   const Dataflow flow(block.scope());
   const Touches own = flow.stage(block).touches;
   for (const Buffer& buffer : touches_of(inner.init).reads) {
-    if (own.writes_to(buffer) && !own.hides(buffer)) refuse("the init of {} reads {}, which the block writes", block, buffer);
+    if (own.writes_to(buffer) && !own.hides(buffer))
+      refuse("the init of {} reads {}, which the block writes", block, buffer);
   }
   const BlockAt divided = locate(draft.func(), inner.id);
   const Stmt init = map_blocks(hoisted_init(divided, divided.loops()), [](Block bare) {
@@ -207,7 +232,8 @@ Id blockize(State& state, const Value& target, bool preserve_unit_iters) {
     id = blockize_loop(draft.emplace(loop.func), loop, preserve_unit_iters);
   } else {
     std::vector<BlockAt> blocks;
-    for (const Value& item : target.as<Value::List>() ? *target.as<Value::List>() : Value::List{target}) {
+    for (const Value& item :
+         target.as<Value::List>() ? *target.as<Value::List>() : Value::List{target}) {
       if (!item.as<BlockRV>()) refuse("`target` must be a loop or a list of blocks");
       blocks.push_back(locate(state, *item.as<BlockRV>()));
     }

@@ -23,7 +23,9 @@ class Cache {
   const Buffer& copy() const { return copy_; }
 
   Stmt stage(const Place& where, bool is_write_back) const {
-    if (!is_compact_) return copy_stage(where, name_, is_write_back ? copy_ : buffer_, is_write_back ? buffer_ : copy_, box_);
+    if (!is_compact_)
+      return copy_stage(where, name_, is_write_back ? copy_ : buffer_,
+                        is_write_back ? buffer_ : copy_, box_);
     Nest nest;
     Block block{.name = name_};
     std::vector<Expr> inner;
@@ -31,9 +33,11 @@ class Cache {
     for (size_t i = 0; i < box_.size(); ++i) {
       inner.push_back(nest.axis(copy_->shape[i]));
       outer.push_back(cast(inner[i].dtype(), box_[i].min) + inner[i]);
-      block.predicate = logical_and(block.predicate, logical_and(le(0, outer[i]), lt(outer[i], buffer_->shape[i])));
+      block.predicate = logical_and(block.predicate,
+                                    logical_and(le(0, outer[i]), lt(outer[i], buffer_->shape[i])));
     }
-    block.body = is_write_back ? store(buffer_, outer, load(copy_, inner)) : store(copy_, inner, load(buffer_, outer));
+    block.body = is_write_back ? store(buffer_, outer, load(copy_, inner))
+                               : store(copy_, inner, load(buffer_, outer));
     Analyzer analyzer = where.context();
     return nest.finish(analyzer, std::move(block));
   }
@@ -120,12 +124,15 @@ void require_cacheable(const BlockAt& block, const Buffer& buffer, Text scope) {
     refuse("{} exists only inside {}", buffer, block);
 }
 
-Stmt copy_stage(const Place& where, std::string name, const Buffer& from, const Buffer& to, const Box& box) {
+Stmt copy_stage(const Place& where, std::string name, const Buffer& from, const Buffer& to,
+                const Box& box) {
   Nest nest;
   std::vector<Expr> element;
-  for (size_t i = 0; i < box.size(); ++i) element.push_back(nest.axis(range(from->shape[i]), box[i]));
+  for (size_t i = 0; i < box.size(); ++i)
+    element.push_back(nest.axis(range(from->shape[i]), box[i]));
   Analyzer analyzer = where.context();
-  return nest.finish(analyzer, {.name = std::move(name), .body = store(to, element, load(from, element))});
+  return nest.finish(analyzer,
+                     {.name = std::move(name), .body = store(to, element, load(from, element))});
 }
 
 const Stage* only_writer(const Dataflow& flow, const Buffer& buffer) {
@@ -150,7 +157,8 @@ Place Slot::neighbour_holding(const Place& place) const {
 
 size_t Slot::position_of(const Place& place) const {
   const auto* sequence = parent.stmt().as<Seq>();
-  return sequence ? place.path[parent.path.size()] - sequence->stmts.data() : position_in(parent, place);
+  return sequence ? place.path[parent.path.size()] - sequence->stmts.data()
+                  : position_in(parent, place);
 }
 
 void Slot::fill(Draft& draft, const Stmt& stmt) const {
@@ -198,8 +206,9 @@ Id cache_read(State& state, const BlockAt& block, int64_t index, Text scope,
   const Cache cache(buffer, std::move(box), scope, !needs_layout(readers, buffer) && is_at_top);
 
   const Stmt stage = cache.stage(slot.neighbour_holding(*readers[0]), false);
- const Id id = innermost_block(stage).id;
- Draft draft(block.func); slot.fill(draft, stage);
+  const Id id = innermost_block(stage).id;
+  Draft draft(block.func);
+  slot.fill(draft, stage);
   for (const Stage* reader : readers) cache.use_in(draft, *reader);
   draft.allocate(flow.scope(), cache.copy());
   if (!is_at_top) {
@@ -241,8 +250,9 @@ Id cache_write(State& state, const BlockAt& block, int64_t index, Text scope,
   const Cache cache(buffer, std::move(box), scope, !needs_layout(users, buffer) && is_at_top);
 
   const Stmt stage = cache.stage(nest, true);
- const Id id = innermost_block(stage).id;
- Draft draft(block.func); slot.fill(draft, stage);
+  const Id id = innermost_block(stage).id;
+  Draft draft(block.func);
+  slot.fill(draft, stage);
   for (const Stage* user : users) cache.use_in(draft, *user);
   draft.allocate(flow.scope(), cache.copy());
   // A temporary held nothing before. Any other buffer has values that the copy must not lose.

@@ -12,7 +12,8 @@ Buffer make_cache(const Buffer& buffer, std::vector<Expr> shape, const std::stri
 /// The scope is known, and the buffer exists outside the block.
 void require_cacheable(const BlockAt& block, const Buffer& buffer, const std::string& scope);
 /// A nest that copies a box from one buffer to the same place in another, in the scope at `where`.
-Stmt copy_stage(const Place& where, std::string name, const Buffer& from, const Buffer& to, const Box& box);
+Stmt copy_stage(const Place& where, std::string name, const Buffer& from, const Buffer& to,
+                const Box& box);
 /// The stage that writes `buffer`, or null. It refuses if there are several.
 const Stage* only_writer(const Dataflow& flow, const Buffer& buffer);
 

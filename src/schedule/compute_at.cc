@@ -20,7 +20,7 @@ class Move {
     if (block.is_within(loop.stmt())) refuse("{} is already under {}", block, loop);
     require_unconditional(block);
     require_unconditional(loop);
- require_no_loop_variables(block);
+    require_no_loop_variables(block);
     require_no_jumps(loop);
     require_functional(flow_, stage_);
     require_settled_inputs(flow_, stage_);

@@ -73,17 +73,21 @@ Registry& registry() {
 void register_intrinsic(const std::string& name, TensorIntrin intrinsic, bool overrides) {
   const auto& [desc, impl] = intrinsic;
   if (desc->params.size() != impl->params.size()) {
-    fail(ErrorKind::kArgument, "`{}` is described with {} parameters but implemented with {}", name, desc->params.size(), impl->params.size());
+    fail(ErrorKind::kArgument, "`{}` is described with {} parameters but implemented with {}", name,
+         desc->params.size(), impl->params.size());
   }
   for (size_t i = 0; i < desc->params.size(); ++i) {
     const Buffer& described = desc->params[i].buffer;
     const Buffer& implemented = impl->params[i].buffer;
-    if (!described || !implemented || described->dtype != implemented->dtype || described->shape.size() != implemented->shape.size()) {
-      fail(ErrorKind::kArgument, "parameter {} of `{}` must be a buffer of one type and rank in both functions", i, name);
+    if (!described || !implemented || described->dtype != implemented->dtype ||
+        described->shape.size() != implemented->shape.size()) {
+      fail(ErrorKind::kArgument,
+           "parameter {} of `{}` must be a buffer of one type and rank in both functions", i, name);
     }
   }
   const std::scoped_lock lock(registry().mutex);
-  if (!overrides && registry().by_name.contains(name)) fail(ErrorKind::kArgument, "the intrinsic `{}` is already registered", name);
+  if (!overrides && registry().by_name.contains(name))
+    fail(ErrorKind::kArgument, "the intrinsic `{}` is already registered", name);
   registry().by_name[name] = std::move(intrinsic);
 }
 

@@ -270,8 +270,8 @@ void transform_block_layout(State& state, const BlockAt& block, const IndexMap& 
   for (const LoopAt& loop : loops) {
     if (!loop->body.as<For>() && !loop->body.as<Block>())
       refuse("{} holds more than {}", loop, block);
-    }
- require_no_loop_variables(block);
+  }
+  require_no_loop_variables(block);
   require_unconditional(block);
   require_whole_domain(block);
   require_single_visit(block, loops);

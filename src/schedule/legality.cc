@@ -113,7 +113,8 @@ VarSet threads_sharing(const Place& place, const std::vector<Buffer>& buffers) {
   VarSet threads;
   for (const Stmt* stmt : place.path) {
     const auto* loop = stmt->as<For>();
-    if (loop && std::ranges::any_of(buffers, [&](auto& b) { return share_storage(*loop, b); })) threads.insert(loop->var);
+    if (loop && std::ranges::any_of(buffers, [&](auto& b) { return share_storage(*loop, b); }))
+      threads.insert(loop->var);
   }
   return threads;
 }
@@ -173,7 +174,8 @@ void require_unconditional(const Place& place) {
 
 void require_no_loop_variables(const BlockAt& block) {
   for (const LoopAt& loop : block.loops()) {
-    if (uses(block->body, loop->var) || (block->init && uses(block->init, loop->var))) refuse("{} uses {} other than through its axes", block, loop);
+    if (uses(block->body, loop->var) || (block->init && uses(block->init, loop->var)))
+      refuse("{} uses {} other than through its axes", block, loop);
   }
 }
 

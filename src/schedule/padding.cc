@@ -15,20 +15,26 @@ bool vanishes(const Expr& term, const Var& axis) {
   const auto* node = term.as<Binary>();
   if (!node) return false;
   if (node->op == BinaryOp::kMul) return vanishes(node->a, axis) || vanishes(node->b, axis);
-  return (node->op == BinaryOp::kAdd || node->op == BinaryOp::kSub) && vanishes(node->a, axis) && vanishes(node->b, axis);
+  return (node->op == BinaryOp::kAdd || node->op == BinaryOp::kSub) && vanishes(node->a, axis) &&
+         vanishes(node->b, axis);
 }
 
 /// A nest that fills `padded` from `buffer` and with zeros, or that copies its real part back.
-Stmt padding_stage(const Place& where, const Buffer& buffer, const Buffer& padded, bool is_write_back) {
+Stmt padding_stage(const Place& where, const Buffer& buffer, const Buffer& padded,
+                   bool is_write_back) {
   Nest nest;
   std::vector<Expr> element;
   Expr is_real;
   for (size_t i = 0; i < buffer->shape.size(); ++i) {
     element.push_back(nest.axis((is_write_back ? buffer : padded)->shape[i]));
-    if (!identical(buffer->shape[i], padded->shape[i])) is_real = logical_and(is_real, lt(element[i], buffer->shape[i]));
+    if (!identical(buffer->shape[i], padded->shape[i]))
+      is_real = logical_and(is_real, lt(element[i], buffer->shape[i]));
   }
-  const Stmt body = is_write_back ? store(buffer, element, load(padded, element))
-                                  : store(padded, element, if_then_else(is_real, load(buffer, element), constant(buffer->dtype, 0)));
+  const Stmt body =
+      is_write_back
+          ? store(buffer, element, load(padded, element))
+          : store(padded, element,
+                  if_then_else(is_real, load(buffer, element), constant(buffer->dtype, 0)));
   Analyzer analyzer = where.context();
   return nest.finish(analyzer, {.name = padded->name, .body = body});
 }
@@ -39,12 +45,14 @@ void pad_einsum(State& state, const BlockAt& block, const Ints& padding) {
   const Dataflow flow(block.scope());
   const Stage& stage = flow.stage(block);
   const std::vector<LoopAt> loops = block.loops();
-  if (padding.size() != block->iters.size()) refuse("{} has {} axes, but there are {} paddings", block, block->iters.size(), padding.size());
+  if (padding.size() != block->iters.size())
+    refuse("{} has {} axes, but there are {} paddings", block, block->iters.size(), padding.size());
   require_functional(flow, stage);
   require_unconditional(block);
   require_no_loop_variables(block);
   const Place nest = loops.empty() ? Place(block) : Place(loops[0]);
-  if (child_blocks(nest).size() > 1 || block->predicate || !block->body.as<Store>()) refuse("{} is not a single store, alone and unguarded in its loops", block);
+  if (child_blocks(nest).size() > 1 || block->predicate || !block->body.as<Store>())
+    refuse("{} is not a single store, alone and unguarded in its loops", block);
 
   Analyzer analyzer = block.context();
   Draft draft(block.func);
@@ -53,20 +61,26 @@ void pad_einsum(State& state, const BlockAt& block, const Ints& padding) {
   VarSet drivers;
   for (size_t i = 0; i < padding.size(); ++i) {
     IterVar& iter = edited.iters[i];
-    const auto loop = std::ranges::find_if(loops, [&](const LoopAt& l) { return iter.binding.is(l->var); });
-    if (loop == loops.end() || !drivers.insert((*loop)->var).second || !is_int((*loop)->min, 0) || !is_int(iter.domain.min, 0) ||
+    const auto loop =
+        std::ranges::find_if(loops, [&](const LoopAt& l) { return iter.binding.is(l->var); });
+    if (loop == loops.end() || !drivers.insert((*loop)->var).second || !is_int((*loop)->min, 0) ||
+        !is_int(iter.domain.min, 0) ||
         !analyzer.proves_equal((*loop)->extent, iter.domain.extent)) {
       refuse("the axis {} of {} is not bound to a loop of its own", iter.var, block);
     }
-    if (padding[i] < 1 || padding[i] > 1 << 20) refuse("the padding {} is not from 1 to 2^20", padding[i]);
+    if (padding[i] < 1 || padding[i] > 1 << 20)
+      refuse("the padding {} is not from 1 to 2^20", padding[i]);
     if (analyzer.proves_equal(floormod(iter.domain.extent, padding[i]), integer(0))) continue;
     if (iter.kind == IterKind::kReduce) {
       const std::optional<Update> update = match_update(block->body);
-      if (!update || !as_binary(update->stores[0]->value, BinaryOp::kAdd) || !vanishes(update->terms[0], iter.var)) {
-        refuse("zeros along {} would change the result of {}, which is not a sum of products", iter.var, block);
+      if (!update || !as_binary(update->stores[0]->value, BinaryOp::kAdd) ||
+          !vanishes(update->terms[0], iter.var)) {
+        refuse("zeros along {} would change the result of {}, which is not a sum of products",
+               iter.var, block);
       }
     }
-    iter.domain.extent = analyzer.simplify(floordiv(iter.domain.extent + (padding[i] - 1), padding[i]) * padding[i]);
+    iter.domain.extent =
+        analyzer.simplify(floordiv(iter.domain.extent + (padding[i] - 1), padding[i]) * padding[i]);
     extents[iter.var] = iter.domain.extent;
     draft.edit(*loop, [&](For& longer) { longer.extent = iter.domain.extent; });
   }
@@ -85,9 +99,12 @@ void pad_einsum(State& state, const BlockAt& block, const Ints& padding) {
     VarSet seen;
     for (size_t i = 0; i < indices.size(); ++i) {
       const auto iter = std::ranges::find(block->iters, Var::from(indices[i]), &IterVar::var);
-      if (iter == block->iters.end() && !indices[i].as<IntImm>()) refuse("{} indexes {} by {}, which is not an axis", block, buffer, indices[i]);
-      const bool is_whole = analyzer.proves_equal(iter == block->iters.end() ? integer(1) : iter->domain.extent, shape[i]);
-      is_swept = is_swept && is_whole && (iter == block->iters.end() || seen.insert(iter->var).second);
+      if (iter == block->iters.end() && !indices[i].as<IntImm>())
+        refuse("{} indexes {} by {}, which is not an axis", block, buffer, indices[i]);
+      const bool is_whole = analyzer.proves_equal(
+          iter == block->iters.end() ? integer(1) : iter->domain.extent, shape[i]);
+      is_swept =
+          is_swept && is_whole && (iter == block->iters.end() || seen.insert(iter->var).second);
       if (iter == block->iters.end() || !extents.contains(iter->var)) continue;
       if (!is_whole) refuse("the axis {} of {} does not span {}", iter->var, block, buffer);
       shape[i] = extents.at(iter->var);
@@ -112,8 +129,10 @@ Id decompose_padding(State& state, const BlockAt& block, const LoopAt& loop) {
   require_unconditional(block);
   require_no_loop_variables(block);
   const auto* write = block->body.as<Store>();
-  const Call* choice = write && !write->predicate && !block->init ? as_call(write->value, Op::kIfThenElse) : nullptr;
-  if (!choice || choice->args[0].reads_memory() || choice->args[2].reads_memory() || !vars_in(choice->args[2]).empty()) {
+  const Call* choice =
+      write && !write->predicate && !block->init ? as_call(write->value, Op::kIfThenElse) : nullptr;
+  if (!choice || choice->args[0].reads_memory() || choice->args[2].reads_memory() ||
+      !vars_in(choice->args[2]).empty()) {
     refuse("{} does not store `if_then_else(in bounds, value, constant)`", block);
   }
   const Expr& condition = choice->args[0];
@@ -123,7 +142,8 @@ Id decompose_padding(State& state, const BlockAt& block, const LoopAt& loop) {
   fill.body = store(write->buffer, write->indices, choice->args[2]);
   VarMap fresh;
   for (const LoopAt& each : loops) fresh[each->var] = renamed(each->var);
-  const Stmt filler = copy_loops(loops, fresh, clone(arith::with_inferred_regions(std::move(fill)), fresh));
+  const Stmt filler =
+      copy_loops(loops, fresh, clone(arith::with_inferred_regions(std::move(fill)), fresh));
   Draft draft(block.func);
   draft.replace(loop, seq({filler, loop.stmt()}));
 
@@ -139,14 +159,19 @@ Id decompose_padding(State& state, const BlockAt& block, const LoopAt& loop) {
     analyzer.assume(condition);
     for (IterVar& iter : copy.iters) {
       const arith::Interval inside = analyzer.bounds(iter.var);
-      if (!uses(condition, iter.var) || !iter.domain.extent.as<IntImm>() || !inside.has_lo() || inside.hi < inside.lo) continue;
+      if (!uses(condition, iter.var) || !iter.domain.extent.as<IntImm>() || !inside.has_lo() ||
+          inside.hi < inside.lo)
+        continue;
       iter.domain = range(constant(iter.var.dtype(), inside.hi - inside.lo + 1));
       shifted[iter.var] = iter.var + inside.lo;
-      const auto driver = std::ranges::find_if(loops, [&](const LoopAt& l) { return iter.binding.is(l->var); });
+      const auto driver =
+          std::ranges::find_if(loops, [&](const LoopAt& l) { return iter.binding.is(l->var); });
       if (driver != loops.end() && child_blocks(*driver).size() == 1 && is_int((*driver)->min, 0) &&
           as_int((*driver)->extent).value_or(0) > inside.hi &&
-          std::ranges::count_if(block->iters, [&](auto& i) { return uses(i.binding, (*driver)->var); }) == 1 &&
-          std::ranges::none_of(loops, [&](auto& l) { return uses(l->min + l->extent, (*driver)->var); })) {
+          std::ranges::count_if(block->iters,
+                                [&](auto& i) { return uses(i.binding, (*driver)->var); }) == 1 &&
+          std::ranges::none_of(loops,
+                               [&](auto& l) { return uses(l->min + l->extent, (*driver)->var); })) {
         draft.edit(*driver, [&](For& shorter) { shorter.extent = iter.domain.extent; });
         moved[(*driver)->var] = (*driver)->var + inside.lo;
       } else {
@@ -155,14 +180,19 @@ Id decompose_padding(State& state, const BlockAt& block, const LoopAt& loop) {
     }
   }
   Analyzer narrowed = locate(draft.func(), block->id).context();
-  copy.predicate = simplify_predicate(narrowed, substitute(logical_and(block->predicate, substitute(condition, binding_map(*block))), moved));
+  copy.predicate = simplify_predicate(
+      narrowed,
+      substitute(logical_and(block->predicate, substitute(condition, binding_map(*block))), moved));
   narrowed.keep_unit_variables(true);
   bind_axes(narrowed, copy);
   const Expr value = rewrite(substitute(choice->args[1], shifted), [&](const Expr& node) {
     const auto* read = node.as<Load>();
-    return read ? load(read->buffer, simplify_all(narrowed, read->indices), read->predicate, read->span) : node;
+    return read ? load(read->buffer, simplify_all(narrowed, read->indices), read->predicate,
+                       read->span)
+                : node;
   });
-  copy.body = store(write->buffer, simplify_all(narrowed, substitute_all(write->indices, shifted)), value);
+  copy.body =
+      store(write->buffer, simplify_all(narrowed, substitute_all(write->indices, shifted)), value);
   draft.replace(block, arith::with_inferred_regions(std::move(copy)));
   const Id id = innermost_block(filler).id;
   require_marks_hold(draft.func(), id);

@@ -19,7 +19,8 @@ Buffer conflict(const Touches& a, const Touches& b) {
 std::vector<LoopAt> chain_to(const LoopAt& loop, size_t parent_depth) {
   std::vector<LoopAt> chain;
   for (size_t length = parent_depth + 1; length <= loop.path.size(); ++length) {
-    if (!loop.path[length - 1]->as<For>()) refuse("{} shares the loops or the block round it with other statements", loop);
+    if (!loop.path[length - 1]->as<For>())
+      refuse("{} shares the loops or the block round it with other statements", loop);
     require_plain(chain.emplace_back(LoopAt{loop.prefix(length)}));
   }
   return chain;
@@ -37,7 +38,7 @@ Stmt narrow(Analyzer& analyzer, const Stmt& stmt, const Iterator& part) {
     if (iter.kind == IterKind::kSpatial && iter.binding.is(part.var)) iter.domain = part.range;
   }
   const Analyzer::Scope scope(analyzer);
- bind_axes(analyzer, block);
+  bind_axes(analyzer, block);
   block.reads = relaxed(analyzer, block.reads, {}, iterators_of(block));
   block.writes = relaxed(analyzer, block.writes, {}, iterators_of(block));
   return block;
@@ -48,8 +49,10 @@ Stmt narrow(Analyzer& analyzer, const Stmt& stmt, const Iterator& part) {
 Var merge(State& state, const std::vector<LoopAt>& loops) {
   if (loops.size() < 2) refuse("it takes two loops or more");
   size_t depth = loops[0].path.size();
-  for (size_t i = 1; i < loops.size(); ++i) depth = std::min(depth, common_depth(loops[0], loops[i]));
-  if (depth == 0 || !loops[0].path[depth - 1]->as<Seq>()) refuse("the loops are not in one sequence of statements");
+  for (size_t i = 1; i < loops.size(); ++i)
+    depth = std::min(depth, common_depth(loops[0], loops[i]));
+  if (depth == 0 || !loops[0].path[depth - 1]->as<Seq>())
+    refuse("the loops are not in one sequence of statements");
   const Place parent = loops[0].prefix(depth);
   std::vector<Stmt> stmts = statements(parent.stmt());
   const auto position = [&](const LoopAt& loop) {
@@ -67,7 +70,9 @@ Var merge(State& state, const std::vector<LoopAt>& loops) {
     if (chain.size() != model.size()) refuse("{} and {} are at different depths", loops[0], loop);
     for (size_t i = 0; i < chain.size(); ++i) {
       merged[chain[i]->var] = Expr(merged.at(model[i]->var));
-      if (chain[i]->extent.reads_memory() || !analyzer.proves_equal(substitute(chain[i]->extent, merged), substitute(model[i]->extent, merged))) {
+      if (chain[i]->extent.reads_memory() ||
+          !analyzer.proves_equal(substitute(chain[i]->extent, merged),
+                                 substitute(model[i]->extent, merged))) {
         refuse("{} and {} have different extents", model[i], chain[i]);
       }
     }
@@ -86,7 +91,8 @@ Var merge(State& state, const std::vector<LoopAt>& loops) {
     const Touches touches = touches_of(loops[i].stmt());
     const auto [from, to] = std::minmax({position(loops[i]), target});
     for (size_t passed = from; passed < to; ++passed) {
-      if (const Buffer buffer = stmts[passed] ? conflict(touches, touches_of(stmts[passed])) : Buffer()) {
+      if (const Buffer buffer =
+              stmts[passed] ? conflict(touches, touches_of(stmts[passed])) : Buffer()) {
         refuse("{} cannot move past a statement that also uses {}", loops[i], buffer);
       }
     }
@@ -95,10 +101,12 @@ Var merge(State& state, const std::vector<LoopAt>& loops) {
       Touches later = touches;
       while (const Buffer buffer = conflict(earlier, later)) {
         const bool stays_apart = std::ranges::all_of(model, [&](const LoopAt& each) {
-          return arith::iterations_are_disjoint(analyzer, accesses_to(buffer, all), Var::from(merged.at(each->var)));
+          return arith::iterations_are_disjoint(analyzer, accesses_to(buffer, all),
+                                                Var::from(merged.at(each->var)));
         });
         if (!stays_apart || position(loops[j]) > position(loops[i])) {
-          refuse("cannot prove that {} and {} keep the order of their accesses to {}", loops[j], loops[i], buffer);
+          refuse("cannot prove that {} and {} keep the order of their accesses to {}", loops[j],
+                 loops[i], buffer);
         }
         std::erase(earlier.writes, buffer);
         std::erase(later.writes, buffer);
@@ -112,7 +120,8 @@ Var merge(State& state, const std::vector<LoopAt>& loops) {
   return Var::from(merged.at(model.back()->var));
 }
 
-std::vector<Var> loop_partition(State& state, const LoopAt& loop, Factors factors, bool preserve_unit_iters) {
+std::vector<Var> loop_partition(State& state, const LoopAt& loop, Factors factors,
+                                bool preserve_unit_iters) {
   require_plain(loop);
   Analyzer analyzer = loop.context();
   const std::optional<size_t> inferred = check_factors(analyzer, loop, factors);
@@ -120,7 +129,8 @@ std::vector<Var> loop_partition(State& state, const LoopAt& loop, Factors factor
   Expr rest = cast(kInt64, loop->extent);
   for (size_t i = 0; i < factors.size(); ++i) {
     if (i == inferred) continue;
-    if (!analyzer.proves(gt(factors[i], 0)) || !analyzer.proves(lt(factors[i], rest))) refuse("cannot prove that the factors add up to less than the extent of {}", loop);
+    if (!analyzer.proves(gt(factors[i], 0)) || !analyzer.proves(lt(factors[i], rest)))
+      refuse("cannot prove that the factors add up to less than the extent of {}", loop);
     rest = rest - factors[i];
   }
   (inferred ? factors[*inferred] : factors.emplace_back()) = rest;
@@ -133,9 +143,15 @@ std::vector<Var> loop_partition(State& state, const LoopAt& loop, Factors factor
   Expr start = constant(dtype, 0);
   for (const Expr& factor : factors) {
     const std::string number = std::to_string(vars.size());
-    const Iterator part{vars.emplace_back(renamed(loop->var, number)), {start, analyzer.simplify(cast(dtype, factor))}};
-    const Stmt nest = For{.var = part.var, .min = start, .extent = part.range.extent, .body = clone(loop->body, {{loop->var, part.var}}), .span = loop->span};
-    parts.emplace_back(Block{.name = prefix + number + "_partition", .body = simplify_bindings(analyzer, narrow(analyzer, nest, part))});
+    const Iterator part{vars.emplace_back(renamed(loop->var, number)),
+                        {start, analyzer.simplify(cast(dtype, factor))}};
+    const Stmt nest = For{.var = part.var,
+                          .min = start,
+                          .extent = part.range.extent,
+                          .body = clone(loop->body, {{loop->var, part.var}}),
+                          .span = loop->span};
+    parts.emplace_back(Block{.name = prefix + number + "_partition",
+                             .body = simplify_bindings(analyzer, narrow(analyzer, nest, part))});
     start = analyzer.simplify(start + part.range.extent);
   }
   Draft draft(loop.func);

@@ -216,22 +216,48 @@ std::vector<Primitive> make_table() {
                read, scope, consumers);
   TW_PRIMITIVE(cache_write, "CacheWrite", "Writes an output into a new buffer, and copies it back.",
                block, write, scope, consumers);
-  TW_PRIMITIVE(reindex_cache_read, "ReindexCacheRead", "Copies an input into a buffer that is indexed by a map of the block's axes.", block, read, scope, input("index_map"));
-TW_PRIMITIVE(reindex_cache_write, "ReindexCacheWrite", "Writes an output through a buffer that is indexed by a map of the block's axes.", block, write, scope, input("index_map"));
-TW_PRIMITIVE(reindex, "ReIndex", "Stages a buffer through one that the block's axes index directly.", block, buffer);
-TW_PRIMITIVE(cache_inplace, "CacheInplace", "Copies a buffer in before a block that updates it, and out afterwards.", block, read, scope);
-TW_PRIMITIVE(cache_index, "CacheIndex", "Computes a block's index expressions into tables beforehand.", block, scope, attr("cse_thresh", 0));
-TW_PRIMITIVE(read_at, "ReadAt", "Copies what one iteration of a loop reads, in a single block.", loop, block, read, scope);
-TW_PRIMITIVE(write_at, "WriteAt", "Copies back what one iteration of a loop writes, in a single block.", loop, block, write, scope);
-TW_PRIMITIVE(rolling_buffer, "RollingBuffer", "Keeps the overlap between tiles in a circular buffer, and does not recompute it.", block, write);
-TW_PRIMITIVE(merge, "Merge", "Joins loops of one extent into one loop.", {"loops", Role::kVariadic});
-TW_PRIMITIVE(loop_partition, "LoopPartition", "Cuts a loop into consecutive loops of the given extents.", loop, factors, unit_iters);
-TW_PRIMITIVE(blockize, "Blockize", "Wraps a loop, or a list of blocks, in a new block.", {"target", Role::kInput, {}, Names::kBlocks}, unit_iters);
-TW_PRIMITIVE(tensorize, "Tensorize", "Replaces a computation by a registered intrinsic that matches it.", either, attr("tensor_intrin"), unit_iters);
-TW_PRIMITIVE(decompose_padding, "DecomposePadding", "Splits a padding block into a fill, before a loop, and a copy.", block, loop);
-TW_PRIMITIVE(pad_einsum, "PadEinsum", "Rounds each axis of a block up to a multiple, through padded copies of its buffers.", block, attr("padding"));
-TW_PRIMITIVE(fuse_reduction_epilogue, "FuseReductionEpilogue", "Starts a sum from what a later block would add to it.", input("reduction_block"), input("epilogue_block"));
-TW_PRIMITIVE(compute_at, "ComputeAt",
+  TW_PRIMITIVE(reindex_cache_read, "ReindexCacheRead",
+               "Copies an input into a buffer that is indexed by a map of the block's axes.", block,
+               read, scope, input("index_map"));
+  TW_PRIMITIVE(reindex_cache_write, "ReindexCacheWrite",
+               "Writes an output through a buffer that is indexed by a map of the block's axes.",
+               block, write, scope, input("index_map"));
+  TW_PRIMITIVE(reindex, "ReIndex",
+               "Stages a buffer through one that the block's axes index directly.", block, buffer);
+  TW_PRIMITIVE(cache_inplace, "CacheInplace",
+               "Copies a buffer in before a block that updates it, and out afterwards.", block,
+               read, scope);
+  TW_PRIMITIVE(cache_index, "CacheIndex",
+               "Computes a block's index expressions into tables beforehand.", block, scope,
+               attr("cse_thresh", 0));
+  TW_PRIMITIVE(read_at, "ReadAt", "Copies what one iteration of a loop reads, in a single block.",
+               loop, block, read, scope);
+  TW_PRIMITIVE(write_at, "WriteAt",
+               "Copies back what one iteration of a loop writes, in a single block.", loop, block,
+               write, scope);
+  TW_PRIMITIVE(rolling_buffer, "RollingBuffer",
+               "Keeps the overlap between tiles in a circular buffer, and does not recompute it.",
+               block, write);
+  TW_PRIMITIVE(merge, "Merge", "Joins loops of one extent into one loop.",
+               {"loops", Role::kVariadic});
+  TW_PRIMITIVE(loop_partition, "LoopPartition",
+               "Cuts a loop into consecutive loops of the given extents.", loop, factors,
+               unit_iters);
+  TW_PRIMITIVE(blockize, "Blockize", "Wraps a loop, or a list of blocks, in a new block.",
+               {"target", Role::kInput, {}, Names::kBlocks}, unit_iters);
+  TW_PRIMITIVE(tensorize, "Tensorize",
+               "Replaces a computation by a registered intrinsic that matches it.", either,
+               attr("tensor_intrin"), unit_iters);
+  TW_PRIMITIVE(decompose_padding, "DecomposePadding",
+               "Splits a padding block into a fill, before a loop, and a copy.", block, loop);
+  TW_PRIMITIVE(
+      pad_einsum, "PadEinsum",
+      "Rounds each axis of a block up to a multiple, through padded copies of its buffers.", block,
+      attr("padding"));
+  TW_PRIMITIVE(fuse_reduction_epilogue, "FuseReductionEpilogue",
+               "Starts a sum from what a later block would add to it.", input("reduction_block"),
+               input("epilogue_block"));
+  TW_PRIMITIVE(compute_at, "ComputeAt",
                "Moves a producer under a loop, to compute what each iteration needs.", block, loop,
                unit_loops, attr("index", -1));
   TW_PRIMITIVE(reverse_compute_at, "ReverseComputeAt",

@@ -97,7 +97,8 @@ Stmt hoisted_init(const BlockAt& block, std::vector<LoopAt> loops) {
       values[iter.var] = iter.domain.min;
     }
   }
-  if (!touches.reads.empty() && touches.opaque.empty()) init.reads = arith::infer_regions(init).reads;
+  if (!touches.reads.empty() && touches.opaque.empty())
+    init.reads = arith::infer_regions(init).reads;
   for (const LoopAt& kept : loops) values[kept->var] = renamed(kept->var, "_init");
   return copy_loops(loops, values, clone(init, values));
 }
@@ -106,7 +107,8 @@ void drop_init(Block& block) {
   block.init = {};
   std::vector<BufferRegion> reads = block.writes;
   std::erase_if(reads, [&](const BufferRegion& written) {
-    return std::ranges::find(block.reads, written.buffer, &BufferRegion::buffer) != block.reads.end();
+    return std::ranges::find(block.reads, written.buffer, &BufferRegion::buffer) !=
+           block.reads.end();
   });
   block.reads.insert(block.reads.begin(), reads.begin(), reads.end());
 }
@@ -118,11 +120,13 @@ Id decompose_reduction(State& state, const BlockAt& block, const LoopAt& loop) {
   require_reduction(flow, stage);
   require_unconditional(block);
   for (const LoopAt& outer : loop.loops()) {
-    if (feeds(outer->var, *block, IterKind::kReduce)) refuse("{} is inside the reduction's {}", loop, outer);
+    if (feeds(outer->var, *block, IterKind::kReduce))
+      refuse("{} is inside the reduction's {}", loop, outer);
   }
   for (const Buffer& buffer : touches_of(block->init).reads) {
     for (const Stage* writer : flow.writers(buffer)) {
-      if (writer != &stage && writer->is_within(loop.stmt())) refuse("the init reads {}, which {} writes under {}", buffer, *writer, loop);
+      if (writer != &stage && writer->is_within(loop.stmt()))
+        refuse("the init reads {}, which {} writes under {}", buffer, *writer, loop);
     }
   }
   const Stmt init = hoisted_init(block, loops);
@@ -261,39 +265,55 @@ void fuse_reduction_epilogue(State& state, const BlockAt& block, const BlockAt& 
   const std::optional<Update> update = match_update(block->body);
   const auto* result = epilogue->body.as<Store>();
   const auto* start = block->init.as<Store>();
-  if (!update || !start || !block->body.as<Store>() || !as_binary(update->stores[0]->value, BinaryOp::kAdd)) refuse("{} is not a sum", block);
+  if (!update || !start || !block->body.as<Store>() ||
+      !as_binary(update->stores[0]->value, BinaryOp::kAdd))
+    refuse("{} is not a sum", block);
   const Buffer sum = update->stores[0]->buffer;
   const Exprs& at = update->stores[0]->indices;
-  if (!flow.is_temporary(sum) || flow.consumers(stage) != std::vector{&after}) refuse("{} is not the only use of {}", epilogue, sum);
+  if (!flow.is_temporary(sum) || flow.consumers(stage) != std::vector{&after})
+    refuse("{} is not the only use of {}", epilogue, sum);
 
   // Only an addend can go first. Anything else would have to wait for the last term.
-  const Binary* addition = result && !epilogue->init ? as_binary(result->value, BinaryOp::kAdd) : nullptr;
-  const auto is_sum = [&](const Expr& expr) { return expr.as<Load>() && expr.as<Load>()->buffer == sum; };
-  const Expr addend = !addition ? Expr() : is_sum(addition->a) ? addition->b : is_sum(addition->b) ? addition->a : Expr();
-  if (!addend || result->predicate || !identical(start->indices, at) || touches_of(Evaluate{addend}).reads_from(sum)) {
-    refuse("{} does more than add to {}; reverse_compute_at can run it after each tile", epilogue, sum);
+  const Binary* addition =
+      result && !epilogue->init ? as_binary(result->value, BinaryOp::kAdd) : nullptr;
+  const auto is_sum = [&](const Expr& expr) {
+    return expr.as<Load>() && expr.as<Load>()->buffer == sum;
+  };
+  const Expr addend = !addition             ? Expr()
+                      : is_sum(addition->a) ? addition->b
+                      : is_sum(addition->b) ? addition->a
+                                            : Expr();
+  if (!addend || result->predicate || !identical(start->indices, at) ||
+      touches_of(Evaluate{addend}).reads_from(sum)) {
+    refuse("{} does more than add to {}; reverse_compute_at can run it after each tile", epilogue,
+           sum);
   }
   const Exprs& read = (is_sum(addition->a) ? addition->a : addition->b).as<Load>()->indices;
   VarMap axes;
   for (size_t i = 0; i < read.size(); ++i) {
     const auto theirs = std::ranges::find(epilogue->iters, Var::from(read[i]), &IterVar::var);
     const auto ours = std::ranges::find(block->iters, Var::from(at[i]), &IterVar::var);
-    if (theirs == epilogue->iters.end() || ours == block->iters.end() || !axes.emplace(theirs->var, at[i]).second ||
-        !identical({theirs->domain.min, theirs->domain.extent}, {ours->domain.min, ours->domain.extent})) {
+    if (theirs == epilogue->iters.end() || ours == block->iters.end() ||
+        !axes.emplace(theirs->var, at[i]).second ||
+        !identical({theirs->domain.min, theirs->domain.extent},
+                   {ours->domain.min, ours->domain.extent})) {
       refuse("{} and {} do not sweep {} by the same axes", block, epilogue, sum);
     }
   }
-  if (axes.size() != epilogue->iters.size()) refuse("{} uses each element of {} more than once", epilogue, sum);
+  if (axes.size() != epilogue->iters.size())
+    refuse("{} uses each element of {} more than once", epilogue, sum);
   require_no_loop_variables(epilogue);
   const Place nest = block.loops().empty() ? Place(block) : Place(block.loops()[0]);
   for (const Stage* producer : flow.producers(after)) {
-    if (producer > &stage || (producer != &stage && producer->is_within(nest.stmt()))) refuse("{} needs {}, which is not done before {} starts", epilogue, *producer, block);
+    if (producer > &stage || (producer != &stage && producer->is_within(nest.stmt())))
+      refuse("{} needs {}, which is not done before {} starts", epilogue, *producer, block);
   }
 
   const Exprs indices = substitute_all(result->indices, axes);
   Block fused = *block;
   const Expr first = substitute(addend, axes);
-  fused.init = store(result->buffer, indices, update->is_neutral({start->value}) ? first : start->value + first);
+  fused.init = store(result->buffer, indices,
+                     update->is_neutral({start->value}) ? first : start->value + first);
   fused.body = update->rebuild({result->buffer}, indices, update->terms);
   Draft draft(block.func);
   draft.replace(block, arith::with_inferred_regions(std::move(fused)));

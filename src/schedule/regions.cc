@@ -185,7 +185,8 @@ Box instances_meeting(Analyzer& analyzer, const Block& block, const Access& own,
   return box;
 }
 
-std::vector<BufferRegion> relaxed(Analyzer& analyzer, const std::vector<BufferRegion>& regions, const VarMap& values, const std::vector<Iterator>& varying) {
+std::vector<BufferRegion> relaxed(Analyzer& analyzer, const std::vector<BufferRegion>& regions,
+                                  const VarMap& values, const std::vector<Iterator>& varying) {
   const std::vector<Var> vars = vars_of(varying);
   const VarSet free(vars.begin(), vars.end());
   std::vector<BufferRegion> result = regions;
@@ -193,7 +194,8 @@ std::vector<BufferRegion> relaxed(Analyzer& analyzer, const std::vector<BufferRe
     for (size_t i = 0; i < ranges.size(); ++i) {
       ranges[i] = {substitute(ranges[i].min, values), substitute(ranges[i].extent, values)};
       if (!uses_any(ranges[i].min, free) && !uses_any(ranges[i].extent, free)) continue;
-      const auto span = ranges[i].min.reads_memory() ? std::nullopt : arith::relax(analyzer, ranges[i], varying);
+      const auto span =
+          ranges[i].min.reads_memory() ? std::nullopt : arith::relax(analyzer, ranges[i], varying);
       ranges[i] = span.value_or(range(buffer->shape[i]));
     }
   }
@@ -204,21 +206,25 @@ std::vector<Expr> only_indices(const BlockAt& block, const Buffer& buffer) {
   const std::vector<Expr>* first = nullptr;
   const auto see = [&](const auto& access) {
     if (access.buffer != buffer) return;
-    if (first && !identical(*first, access.indices)) refuse("{} touches {} at more than one place", block, buffer);
+    if (first && !identical(*first, access.indices))
+      refuse("{} touches {} at more than one place", block, buffer);
     first = &access.indices;
   };
   for_each<Load>(block.stmt(), see);
   for_each<Store>(block.stmt(), see);
-  if (!first || touches_of(block.stmt()).hides(buffer)) refuse("{} does not touch {} by plain loads and stores", block, buffer);
+  if (!first || touches_of(block.stmt()).hides(buffer))
+    refuse("{} does not touch {} by plain loads and stores", block, buffer);
   const auto reject_inner = [&](const Var& var) {
-    if (uses_in_any(*first, var)) refuse("{} indexes {} by {}, which is not one of its axes", block, buffer, var);
+    if (uses_in_any(*first, var))
+      refuse("{} indexes {} by {}, which is not one of its axes", block, buffer, var);
   };
   for_each<For>(block.stmt(), [&](const For& loop) { reject_inner(loop.var); });
   for_each<Let>(block.stmt(), [&](const Let& let) { reject_inner(let.var); });
   for_each<Block>(block->body, [&](const Block& inner) {
     for (const IterVar& iter : inner.iters) reject_inner(iter.var);
   });
-  if (!first->empty() && first->back().dtype().is_vector()) refuse("{} touches {} a vector at a time", block, buffer);
+  if (!first->empty() && first->back().dtype().is_vector())
+    refuse("{} touches {} a vector at a time", block, buffer);
   return *first;
 }
 

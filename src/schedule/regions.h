@@ -23,7 +23,8 @@ Box instances_meeting(Analyzer& analyzer, const Block& block, const Access& own,
                       const Access& other, const std::vector<Iterator>& varying);
 
 /// What `regions` sweep, once `values` are put in, as some iterators that `analyzer` knows vary.
-std::vector<BufferRegion> relaxed(Analyzer& analyzer, const std::vector<BufferRegion>& regions, const VarMap& values, const std::vector<Iterator>& varying);
+std::vector<BufferRegion> relaxed(Analyzer& analyzer, const std::vector<BufferRegion>& regions,
+                                  const VarMap& values, const std::vector<Iterator>& varying);
 /// The indices at which a block touches `buffer`, which must be the same every time.
 std::vector<Expr> only_indices(const BlockAt& block, const Buffer& buffer);
 

@@ -18,7 +18,8 @@ Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices) {
   Expr condition;
   for (size_t i = 0; i < indices.size(); ++i) {
     if (indices[i].reads_memory()) refuse("an index of {} depends on data", buffer);
-    condition = logical_and(condition, logical_and(le(0, indices[i]), lt(indices[i], buffer->shape[i])));
+    condition =
+        logical_and(condition, logical_and(le(0, indices[i]), lt(indices[i], buffer->shape[i])));
   }
   return condition;
 }
@@ -26,10 +27,15 @@ Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices) {
 /// One access of a block that is to go through `copy`, at `inner`, in place of `buffer` at `outer`.
 struct Detour {
   Detour(const BlockAt& at, BufferIndex index)
-      : block(at), flow(at.scope()), is_write(index.is_write), buffer(region_at(at, index).buffer), outer(only_indices(at, buffer)) {
+      : block(at),
+        flow(at.scope()),
+        is_write(index.is_write),
+        buffer(region_at(at, index).buffer),
+        outer(only_indices(at, buffer)) {
     require_unconditional(block);
     require_no_loop_variables(block);
-    if (!is_write && flow.stage(block).touches.writes_to(buffer)) refuse("{} also writes {}", block, buffer);
+    if (!is_write && flow.stage(block).touches.writes_to(buffer))
+      refuse("{} also writes {}", block, buffer);
     if (is_write) require_independent_instances(block);
   }
 
@@ -37,7 +43,8 @@ struct Detour {
   Block copier(std::string name) const {
     return {.name = std::move(name),
             .predicate = in_bounds(buffer, outer),
-            .body = is_write ? store(buffer, outer, load(copy, inner)) : store(copy, inner, load(buffer, outer))};
+            .body = is_write ? store(buffer, outer, load(copy, inner))
+                             : store(copy, inner, load(buffer, outer))};
   }
 
   /// Puts the copying nest at `slot`. Nothing may meddle with the buffer between it and the block.
@@ -45,12 +52,14 @@ struct Detour {
     const Place nest = slot.neighbour_holding(block);
     const Stage& own = flow.stage(block);
     for (const Stage& other : flow.stages()) {
-      if (&other == &own || !(is_write ? other.touches.touches(buffer) : other.touches.writes_to(buffer)) ||
+      if (&other == &own ||
+          !(is_write ? other.touches.touches(buffer) : other.touches.writes_to(buffer)) ||
           !other.is_within(slot.parent.stmt())) {
         continue;
       }
       const size_t position = slot.position_of(other);
-      if (other.is_within(nest.stmt()) || (is_write ? &other > &own && position < slot.position : &other < &own && position >= slot.position)) {
+      if (other.is_within(nest.stmt()) || (is_write ? &other > &own && position < slot.position
+                                                    : &other < &own && position >= slot.position)) {
         refuse("{} would touch {} between {} and the copy", other, buffer, block);
       }
     }
@@ -59,7 +68,8 @@ struct Detour {
     draft.replace(block, redirect(block.stmt(), buffer, copy, [&](const auto&) { return inner; }));
     draft.allocate(flow.scope(), copy);
     if (is_write && !is_self_contained(locate(draft.func(), flow.scope()->id), copy)) {
-      refuse("cannot prove that {} writes all of {} that would be copied, before it reads any", block, buffer);
+      refuse("cannot prove that {} writes all of {} that would be copied, before it reads any",
+             block, buffer);
     }
     const Id id = innermost_block(stage).id;
     require_marks_hold(draft.func(), id);
@@ -93,7 +103,8 @@ Stmt over_axes(const BlockAt& origin, const std::vector<IterVar>& axes, Block bl
   return nest.finish(analyzer, std::move(block));
 }
 
-Id reindex_cache(State& state, const BlockAt& block, BufferIndex index, Text scope, const IndexMap& given) {
+Id reindex_cache(State& state, const BlockAt& block, BufferIndex index, Text scope,
+                 const IndexMap& given) {
   Detour detour(block, index);
   const Buffer& buffer = detour.buffer;
   require_cacheable(block, buffer, scope);
@@ -109,7 +120,8 @@ Id reindex_cache(State& state, const BlockAt& block, BufferIndex index, Text sco
     const bool is_used = uses_in_any(detour.outer, iter.var);
     if (is_used != uses_in_any(detour.inner, iter.var) ||
         (is_used && !arith::determines(analyzer, detour.inner, iterators_of(*block), {iter.var}))) {
-      refuse("the index map must be one to one in just the axes that index {}, and is not in {}", buffer, iter.var);
+      refuse("the index map must be one to one in just the axes that index {}, and is not in {}",
+             buffer, iter.var);
     }
   }
 
@@ -140,7 +152,9 @@ Id reindex_cache(State& state, const BlockAt& block, BufferIndex index, Text sco
   }
   Expr predicate = substitute(copier.predicate, binding_map(copier));
   for (const Expr& part : conjuncts(block->predicate)) {
-    const auto is_dropped = [&](const Var& var) { return values.contains(var) && !values.at(var).as<Variable>(); };
+    const auto is_dropped = [&](const Var& var) {
+      return values.contains(var) && !values.at(var).as<Variable>();
+    };
     if (std::ranges::none_of(vars_in(part), is_dropped)) predicate = logical_and(part, predicate);
   }
   copier.predicate = {};
@@ -149,7 +163,8 @@ Id reindex_cache(State& state, const BlockAt& block, BufferIndex index, Text sco
     analyzer.assume(copier.predicate);
     copier.predicate = logical_and(copier.predicate, simplify_predicate(analyzer, part));
   }
-  return detour.apply(state, slot, copy_loops(loops, values, clone(arith::with_inferred_regions(copier), values)));
+  return detour.apply(
+      state, slot, copy_loops(loops, values, clone(arith::with_inferred_regions(copier), values)));
 }
 
 }  // namespace
@@ -166,14 +181,17 @@ Id reindex(State& state, const BlockAt& block, BufferIndex index) {
   }
   detour.copy = buffer_like(buffer, buffer->name + "_reindex", shape, buffer->scope);
   const std::string name = (index.is_write ? buffer : detour.copy)->name + "_reindex";
-  return detour.apply(state, beside_nest(block, index.is_write), over_axes(block, axes, detour.copier(name)));
+  return detour.apply(state, beside_nest(block, index.is_write),
+                      over_axes(block, axes, detour.copier(name)));
 }
 
-Id reindex_cache_read(State& state, const BlockAt& block, int64_t index, Text scope, const IndexMap& map) {
+Id reindex_cache_read(State& state, const BlockAt& block, int64_t index, Text scope,
+                      const IndexMap& map) {
   return reindex_cache(state, block, {false, index}, scope, map);
 }
 
-Id reindex_cache_write(State& state, const BlockAt& block, int64_t index, Text scope, const IndexMap& map) {
+Id reindex_cache_write(State& state, const BlockAt& block, int64_t index, Text scope,
+                       const IndexMap& map) {
   return reindex_cache(state, block, {true, index}, scope, map);
 }
 
@@ -187,14 +205,19 @@ std::vector<Id> cache_index(State& state, const BlockAt& block, Text scope, int6
     for (const Expr& index : read.indices) {
       const std::vector<Var> vars = vars_in(index);
       const auto is_axis = [&](const Var& var) { return uses_in_any(own, var); };
-      if (index.as<Variable>() || index.reads_memory() || index.dtype().is_vector() || vars.empty() || !std::ranges::all_of(vars, is_axis)) continue;
-      const auto same = std::ranges::find_if(found, [&](auto& seen) { return identical(seen.first, index); });
+      if (index.as<Variable>() || index.reads_memory() || index.dtype().is_vector() ||
+          vars.empty() || !std::ranges::all_of(vars, is_axis))
+        continue;
+      const auto same =
+          std::ranges::find_if(found, [&](auto& seen) { return identical(seen.first, index); });
       ++(same == found.end() ? found.emplace_back(index, 0) : *same).second;
     }
   });
   Analyzer analyzer = block.context();
   bind_axes(analyzer, *block);
-  std::erase_if(found, [&](auto& entry) { return entry.second < cse_thresh || !analyzer.is_exact(entry.first); });
+  std::erase_if(found, [&](auto& entry) {
+    return entry.second < cse_thresh || !analyzer.is_exact(entry.first);
+  });
 
   Draft draft(block.func);
   const BlockAt scope_block = block.scope();
@@ -210,7 +233,8 @@ std::vector<Id> cache_index(State& state, const BlockAt& block, Text scope, int6
       at.push_back(iter.var - iter.domain.min);
     }
     const Buffer table = make_buffer("index_var_" + number, index.dtype(), shape, scope);
-    const Stmt stage = over_axes(block, axes, {.name = "index_" + number, .body = store(table, at, index)});
+    const Stmt stage =
+        over_axes(block, axes, {.name = "index_" + number, .body = store(table, at, index)});
     draft.insert(scope_block, position_in(scope_block, block) + ids.size(), stage);
     draft.allocate(scope_block, table);
     ids.push_back(innermost_block(stage).id);
@@ -223,7 +247,8 @@ std::vector<Id> cache_index(State& state, const BlockAt& block, Text scope, int6
       if (!read) return node;
       std::vector<Expr> indices = read->indices;
       for (Expr& index : indices) {
-        const auto same = std::ranges::find_if(found, [&](auto& seen) { return identical(seen.first, index); });
+        const auto same =
+            std::ranges::find_if(found, [&](auto& seen) { return identical(seen.first, index); });
         if (same != found.end()) index = lookups[same - found.begin()];
       }
       return load(read->buffer, std::move(indices), read->predicate, read->span);

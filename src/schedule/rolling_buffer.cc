@@ -13,7 +13,8 @@ struct Slide {
 };
 
 /// In the order of the loops that move them.
-std::vector<Slide> slides_of(Analyzer& analyzer, const std::vector<LoopAt>& loops, const Box& tile, const Buffer& buffer) {
+std::vector<Slide> slides_of(Analyzer& analyzer, const std::vector<LoopAt>& loops, const Box& tile,
+                             const Buffer& buffer) {
   std::vector<Slide> slides;
   for (const LoopAt& loop : loops) {
     size_t moved = 0;
@@ -29,21 +30,27 @@ std::vector<Slide> slides_of(Analyzer& analyzer, const std::vector<LoopAt>& loop
       slides.push_back({axis, loop->var, *extent - stride});
     }
     for (const Range& span : tile) moved += uses(span.min, loop->var) ? 1 : 0;
-    if (moved > 1 && !slides.empty()) refuse("{} moves the tiles of {} along several axes", loop, buffer);
-    if (!slides.empty() && is_concurrent(*loop)) refuse("{} is not serial, but its tiles would depend on each other", loop);
+    if (moved > 1 && !slides.empty())
+      refuse("{} moves the tiles of {} along several axes", loop, buffer);
+    if (!slides.empty() && is_concurrent(*loop))
+      refuse("{} is not serial, but its tiles would depend on each other", loop);
   }
   return slides;
 }
 
 /// A tile is left as it was first computed, so it must come out the same whenever that is.
-void require_repeatable(const Dataflow& flow, const Stage& stage, const std::vector<LoopAt>& loops) {
+void require_repeatable(const Dataflow& flow, const Stage& stage,
+                        const std::vector<LoopAt>& loops) {
   require_sole_writer(flow, stage);
   for (const Buffer& buffer : stage.touches.reads) {
     for (const Stage* writer : flow.writers(buffer)) {
       const Block* block = writer->block();
-      const auto reduces = [&](const LoopAt& loop) { return feeds(loop->var, *block, IterKind::kReduce); };
+      const auto reduces = [&](const LoopAt& loop) {
+        return feeds(loop->var, *block, IterKind::kReduce);
+      };
       if (writer > &stage || !block || std::ranges::any_of(loops, reduces) ||
-          (writer->touches.reads_from(buffer) && !block->init && writer->is_within(loops[0].stmt()))) {
+          (writer->touches.reads_from(buffer) && !block->init &&
+           writer->is_within(loops[0].stmt()))) {
         refuse("{} reads {} while {} is still changing it", stage, buffer, *writer);
       }
     }
@@ -65,15 +72,18 @@ void rolling_buffer(State& state, const BlockAt& block, int64_t index) {
   if (loops.empty()) refuse("{} and its consumers share no loop: use compute_at first", block);
   require_unconditional(block);
   require_repeatable(flow, stage, loops);
-  if (touches_of(slot.parent.stmt()).hides(buffer)) refuse("{} is reached by its address or through a view", buffer);
+  if (touches_of(slot.parent.stmt()).hides(buffer))
+    refuse("{} is reached by its address or through a view", buffer);
 
   const Place nest = slot.neighbour_holding(block);
   Analyzer analyzer = nest.context();
   const Box tile = box_touched(nest, buffer, true).value_or(Box());
   const std::vector<Slide> slides = slides_of(analyzer, loops, tile, buffer);
   if (slides.empty()) refuse("the tiles of {} do not overlap", buffer);
-  if (!is_self_contained(loops.back(), buffer)) refuse("cannot prove that each tile of {} holds all that is read from it", buffer);
-  const std::vector<Expr> element = substitute_all(only_indices(block, buffer), binding_map(*block));
+  if (!is_self_contained(loops.back(), buffer))
+    refuse("cannot prove that each tile of {} holds all that is read from it", buffer);
+  const std::vector<Expr> element =
+      substitute_all(only_indices(block, buffer), binding_map(*block));
   Expr is_new;
   for (size_t axis = 0; axis < tile.size(); ++axis) {
     const auto slide = std::ranges::find(slides, axis, &Slide::axis);
@@ -88,7 +98,8 @@ void rolling_buffer(State& state, const BlockAt& block, int64_t index) {
   fields.strides.clear();
   const Buffer window(std::move(fields));
   Draft draft(block.func);
-  draft.replace(flow.scope(), redirect(flow.scope().stmt(), buffer, window, [&](std::vector<Expr> indices) {
+  draft.replace(flow.scope(),
+                redirect(flow.scope().stmt(), buffer, window, [&](std::vector<Expr> indices) {
                   indices[rolled] = floormod(indices[rolled], window->shape[rolled]);
                   return indices;
                 }));
@@ -96,7 +107,8 @@ void rolling_buffer(State& state, const BlockAt& block, int64_t index) {
   const auto make_opaque = [&](Block& edited) {
     for (IterVar& iter : edited.iters) {
       const auto moves = [&](const Slide& slide) { return uses(iter.binding, slide.loop); };
-      if (iter.kind == IterKind::kSpatial && std::ranges::any_of(slides, moves)) iter.kind = IterKind::kOpaque;
+      if (iter.kind == IterKind::kSpatial && std::ranges::any_of(slides, moves))
+        iter.kind = IterKind::kOpaque;
     }
   };
   draft.edit(block, [&](Block& edited) {

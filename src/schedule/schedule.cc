@@ -179,7 +179,7 @@ Value Schedule::apply_or_throw(const Primitive& primitive, std::vector<Value> ar
 
     if (verifies_ && !primitive.is_pure) verify(mod());
 
- if (primitive.is_sampler()) arguments.pop_back();
+    if (primitive.is_sampler()) arguments.pop_back();
     InstructionFields instruction{&primitive, std::move(arguments), {}};
     if (primitive.returns_list) {
       instruction.outputs = *result.as<Value::List>();
@@ -212,8 +212,10 @@ size_t Schedule::index_count(const Primitive& primitive, std::vector<Value> argu
   if (arguments.empty() || !arguments[0].as<BlockRV>()) refuse("`block` must be a block");
   const schedule::BlockAt block = locate(state_, *arguments[0].as<BlockRV>());
   const auto* pair = arguments.back().as<Value::List>();
-  if (!pair || pair->size() != 2 || !pair->at(0).as<std::string>() || !pair->at(1).as<int64_t>()) return block->iters.size();
-  return region_at(block, {*pair->at(0).as<std::string>() == "write", *pair->at(1).as<int64_t>()}).ranges.size();
+  if (!pair || pair->size() != 2 || !pair->at(0).as<std::string>() || !pair->at(1).as<int64_t>())
+    return block->iters.size();
+  return region_at(block, {*pair->at(0).as<std::string>() == "write", *pair->at(1).as<int64_t>()})
+      .ranges.size();
 }
 
 Result<> Schedule::attempt(FunctionRef<void()> steps) {

@@ -56,6 +56,9 @@ class Schedule {
   /// The statements from the function's body down to a loop or block.
   std::vector<const Stmt*> path(const Value& handle) const;
 
+  /// Makes a handle invalid in this schedule.
+  void forget(const Value& handle) { state_.forget(handle); }
+
   /// Applies a primitive, and records the step. Arguments left off the end take their defaults.
   Result<Value> apply(const Primitive& primitive, std::vector<Value> arguments);
   /// How many indices a primitive's index map takes, given the arguments that come before it.
@@ -156,8 +159,12 @@ class Schedule {
     return run("annotate", block_or_loop, key, value);
   }
 
-  Result<BlockRV> blockize(const Value& loop_or_blocks) { return run<BlockRV>("blockize", loop_or_blocks); }
-  Result<> tensorize(const Value& block_or_loop, std::string intrinsic) { return run("tensorize", block_or_loop, intrinsic); }
+  Result<BlockRV> blockize(const Value& loop_or_blocks) {
+    return run<BlockRV>("blockize", loop_or_blocks);
+  }
+  Result<> tensorize(const Value& block_or_loop, std::string intrinsic) {
+    return run("tensorize", block_or_loop, intrinsic);
+  }
 
   /// Applies any primitive by name: `run<Blocks>("cache_index", block, "global")`.
   template <class T = void, class... Arguments>
@@ -194,7 +201,7 @@ class Schedule {
 
   schedule::State state_;
   Trace trace_;
- bool verifies_ = false;
+  bool verifies_ = false;
 };
 
 }  // namespace tilewright

@@ -7,11 +7,13 @@ namespace {
 
 void widen(Analyzer& analyzer, std::optional<Box>& box, const std::optional<Box>& more) {
   if (!box) box = more;
-  for (size_t i = 0; more && i < more->size(); ++i) (*box)[i] = arith::hull(analyzer, (*box)[i], (*more)[i]);
+  for (size_t i = 0; more && i < more->size(); ++i)
+    (*box)[i] = arith::hull(analyzer, (*box)[i], (*more)[i]);
 }
 
 /// One block that copies a whole box. It has an axis for each of `loops` that moves the box.
-Block tile_copy(const std::vector<LoopAt>& loops, Analyzer& analyzer, const Buffer& from, const Buffer& to, Box box) {
+Block tile_copy(const std::vector<LoopAt>& loops, Analyzer& analyzer, const Buffer& from,
+                const Buffer& to, Box box) {
   Block block{.annotations = {{"auto_copy", {boolean(true)}}}};
   VarMap axes;
   for (const Range& span : box) {
@@ -29,9 +31,12 @@ Block tile_copy(const std::vector<LoopAt>& loops, Analyzer& analyzer, const Buff
   Expr is_inside;
   for (Range& span : box) {
     span = {substitute(span.min, axes), substitute(span.extent, axes)};
-    analyzer.bind(counters.emplace_back("ax" + std::to_string(counters.size()), span.extent.dtype()), range(span.extent));
+    analyzer.bind(
+        counters.emplace_back("ax" + std::to_string(counters.size()), span.extent.dtype()),
+        range(span.extent));
     element.push_back(span.min + counters.back());
-    is_inside = logical_and(is_inside, within(analyzer, element.back(), range(from->shape[element.size() - 1])));
+    is_inside = logical_and(
+        is_inside, within(analyzer, element.back(), range(from->shape[element.size() - 1])));
   }
   block.body = guarded(is_inside, store(to, element, load(from, element)));
   for (size_t i = box.size(); i-- > 0;) block.body = loop(counters[i], box[i].extent, block.body);
@@ -66,20 +71,24 @@ Id stage_at(State& state, const LoopAt& loop, const BlockAt& block, BufferIndex 
   }
   if (!box) refuse("{} does not touch {}", block, buffer);
   for (size_t i = first; i <= last; ++i) {
-    if (!index.is_write && touches_of(stmts[i]).writes_to(buffer)) refuse("{} is written among its readers under {}", buffer, loop);
+    if (!index.is_write && touches_of(stmts[i]).writes_to(buffer))
+      refuse("{} is written among its readers under {}", buffer, loop);
     stmts[i] = redirect(stmts[i], buffer, cache);
   }
 
   std::vector<LoopAt> loops = loop.loops();
   loops.push_back(loop);
-  Block copy = tile_copy(loops, analyzer, index.is_write ? cache : buffer, index.is_write ? buffer : cache, *box);
+  Block copy = tile_copy(loops, analyzer, index.is_write ? cache : buffer,
+                         index.is_write ? buffer : cache, *box);
   copy.name = cache_name(buffer, scope);
   stmts.insert(stmts.begin() + static_cast<ptrdiff_t>(index.is_write ? last + 1 : first), copy);
   Draft draft(block.func);
   draft.edit(loop, [&](For& edited) { edited.body = seq(stmts); });
   draft.allocate(flow.scope(), cache);
-  if (index.is_write && !flow.is_temporary(buffer) && !is_self_contained(locate(draft.func(), flow.scope()->id), cache)) {
-    refuse("cannot prove that {} writes a whole box of {} before it reads any of it", block, buffer);
+  if (index.is_write && !flow.is_temporary(buffer) &&
+      !is_self_contained(locate(draft.func(), flow.scope()->id), cache)) {
+    refuse("cannot prove that {} writes a whole box of {} before it reads any of it", block,
+           buffer);
   }
   require_marks_hold(draft.func(), copy.id, threads_sharing(loop, {cache}));
   draft.commit(state);

@@ -2,6 +2,7 @@
 
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/visit.h"
+#include "tilewright/schedule/naming.h"
 #include "tilewright/support/integer.h"
 
 namespace tilewright::schedule {
@@ -51,6 +52,12 @@ Expr State::evaluate(const Expr& expr) const {
     }
     return node;
   });
+}
+
+void State::forget(const Value& handle) {
+  const Id name = identity_of(handle);
+  std::erase_if(samples_, [&](const auto& sample) { return sample.first.id() == name; });
+  if (name != Id{}) forgotten.push_back(name);
 }
 
 uint64_t State::random() {

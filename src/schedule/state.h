@@ -24,6 +24,7 @@ class State {
   /// Puts the sampled values into `expr`.
   Expr evaluate(const Expr& expr) const;
   uint64_t random();
+  void forget(const Value& handle);
 
   /// One version of the program. The earlier ones are kept to tell which step removed a node.
   struct Version {
@@ -41,6 +42,7 @@ class State {
   size_t step = 0;
   std::string_view primitive;
   Value decision;
+  std::vector<Id> forgotten;  // The names of handles that may no longer be used.
 
  private:
   std::shared_ptr<const Version> history_;

@@ -49,7 +49,8 @@ std::optional<Place> find(const Module& module, Id id) {
   return std::nullopt;
 }
 
-Place find_alive(const State& state, Id id) {
+Place find_alive(const State& state, Id name, Id id) {
+  if (contains(state.forgotten, name)) refuse("the handle was given to `remove_rv`");
   if (auto place = find(state.module(), id)) return *std::move(place);
   for (const auto* next = &state.history(); next->previous; next = next->previous.get()) {
     if (auto place = find(*next->previous->module, id)) {
@@ -121,10 +122,10 @@ Analyzer Place::context() const {
 }
 
 LoopAt locate(const State& state, const LoopRV& loop) {
-  return {find_alive(state, loop.var ? loop.var.id() : Id{})};
+  return {find_alive(state, loop.name, loop.var ? loop.var.id() : Id{})};
 }
 BlockAt locate(const State& state, const BlockRV& block) {
-  return {find_alive(state, block.block)};
+  return {find_alive(state, block.name, block.block)};
 }
 LoopAt locate(const PrimFunc& func, const Var& loop) { return {find_present(func, loop.id())}; }
 BlockAt locate(const PrimFunc& func, Id block) { return {find_present(func, block)}; }

@@ -1,0 +1,20 @@
+// How a primitive's arguments and results cross into Python.
+#pragma once
+
+#include "casters.h"
+#include "tilewright/schedule/value.h"
+#include "tilewright/support/function_ref.h"
+
+namespace tilewright::python {
+
+Value argument_from(nb::handle object);
+nb::object to_python(const Value& value);
+
+/// Calls `function` on variables. `count` says how many, if it takes `*args`.
+IndexMap index_map_from(nb::handle function, DType dtype, FunctionRef<size_t()> count,
+                        bool gives_ranges = false);
+
+void bind_index_map(nb::module_& module);
+void bind_trace(nb::module_& module);
+
+}  // namespace tilewright::python
