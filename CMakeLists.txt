@@ -19,6 +19,7 @@ tilewright_layer(schedule DEPENDS script)
 tilewright_layer(lower DEPENDS script)
 tilewright_layer(codegen DEPENDS lower)
 tilewright_layer(tune DEPENDS schedule codegen)
+include(cmake/Llvm.cmake)
 tilewright_library()
 add_subdirectory(cli)
 

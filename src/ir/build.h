@@ -27,6 +27,10 @@ inline std::optional<int64_t> as_int(const Expr& expr) {
   return imm ? std::optional(imm->value) : std::nullopt;
 }
 inline bool is_int(const Expr& expr, int64_t value) { return as_int(expr) == value; }
+/// Whether `expr` is a scalar constant of any type that equals 0.
+inline bool is_zero(const Expr& expr) {
+  return is_int(expr, 0) || (expr.as<FloatImm>() && expr.as<FloatImm>()->value == 0);
+}
 /// The fields of `expr` if it applies `op`, else null.
 inline const Binary* as_binary(const Expr& expr, BinaryOp op) {
   const auto* binary = expr.as<Binary>();

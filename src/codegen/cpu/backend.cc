@@ -1,0 +1,83 @@
+// Runs LLVM. Lowering has vectorised, unrolled and chosen registers, so few passes are left to run.
+#include <map>
+#include <mutex>
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Config/llvm-config.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/IPO/AlwaysInliner.h>
+#include <llvm/Transforms/Scalar.h>
+#include <llvm/Transforms/Utils.h>
+
+#include "tilewright/codegen/cpu.h"
+#include "tilewright/codegen/cpu/emitter.h"
+
+namespace tilewright {
+namespace {
+
+/// A machine takes milliseconds to set up, and serves one thread at a time.
+llvm::TargetMachine& machine_for(const Target& target) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+  });
+  thread_local std::map<std::string, std::unique_ptr<llvm::TargetMachine>> machines;
+  std::unique_ptr<llvm::TargetMachine>& machine = machines[target.cpu + target.features];
+  if (!machine) {
+    const llvm::Triple triple(target.triple);
+    std::string error;
+    const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
+    if (!backend) fail(ErrorKind::kArgument, "cannot compile for {}: {}", target.triple, error);
+    machine.reset(backend->createTargetMachine(triple, target.cpu, target.features, {},
+                                               llvm::Reloc::PIC_, llvm::CodeModel::Small,
+                                               llvm::CodeGenOptLevel::Default));
+  }
+  return *machine;
+}
+
+}  // namespace
+
+CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat format) {
+  llvm::TargetMachine& machine = machine_for(target);
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  llvm::Module module("kernel", context);
+  module.setTargetTriple(machine.getTargetTriple());
+  module.setDataLayout(machine.createDataLayout());
+
+  CpuCode code{.messages = cpu::Emitter(module, lowered, target).emit_program()};
+  std::string problems;
+  llvm::raw_string_ostream report(problems);
+  if (llvm::verifyModule(module, &report))
+    fail(ErrorKind::kInternal, "bad LLVM code: {}", problems);
+
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream output(bytes);
+  llvm::legacy::PassManager passes;
+  if (lowered.module.functions.size() > 1) {
+    passes.add(llvm::createAlwaysInlinerLegacyPass());
+    passes.add(llvm::createSROAPass());
+  }
+  passes.add(llvm::createPromoteMemoryToRegisterPass());
+  passes.add(llvm::createEarlyCSEPass());
+  const auto kind = format == CpuFormat::kObject ? llvm::CodeGenFileType::ObjectFile
+                                                 : llvm::CodeGenFileType::AssemblyFile;
+  const bool failed = machine.addPassesToEmitFile(passes, output, nullptr, kind);
+  TW_ASSERT(!failed);
+  passes.run(module);
+  code.bytes = bytes.str();
+  return code;
+}
+
+std::string llvm_version() { return LLVM_VERSION_STRING; }
+
+}  // namespace tilewright

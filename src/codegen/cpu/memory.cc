@@ -1,0 +1,143 @@
+// Loads and stores: dense, strided, scattered and masked.
+#include "tilewright/codegen/cpu/emitter.h"
+#include "tilewright/ir/build.h"
+
+namespace tilewright::cpu {
+namespace {
+
+/// Up to this stride, it is quicker to load all the elements in between and pick from them.
+constexpr int64_t kMaxShuffledStride = 4;
+
+std::optional<int64_t> stride_of(const Expr& index) {
+  const auto* line = index.as<Ramp>();
+  return line ? as_int(line->stride) : std::nullopt;
+}
+
+}  // namespace
+
+Emitter::Value* Emitter::address(const Buffer& buffer, const Expr& index) {
+  llvm::Type* element = stored_type_of(buffer->dtype);
+  Value* pointer = emit(Expr(buffer->data));
+  // With the constant added last, unrolled accesses share one pointer and differ in displacement.
+  const auto [varying, offset] = split_offset(index);
+  if (varying) pointer = builder_.CreateGEP(element, pointer, emit(varying));
+  return offset == 0 ? pointer : builder_.CreateConstGEP1_64(element, pointer, offset);
+}
+
+/// Null where every lane is on.
+Emitter::Value* Emitter::emit_mask(const Expr& predicate) {
+  Value* mask = predicate ? emit(predicate) : nullptr;
+  const auto* fixed = llvm::dyn_cast_or_null<llvm::Constant>(mask);
+  return fixed && fixed->isAllOnesValue() ? nullptr : mask;
+}
+
+Emitter::Value* Emitter::load_plain(const Buffer& buffer, Value* pointer, llvm::Type* type) {
+  llvm::LoadInst* value =
+      builder_.CreateAlignedLoad(type, pointer, llvm::Align(buffer->dtype.bytes()));
+  if (frame_.read_only.contains(buffer->data)) {
+    value->setMetadata(llvm::LLVMContext::MD_invariant_load,
+                       llvm::MDNode::get(builder_.getContext(), {}));
+  }
+  return value;
+}
+
+Emitter::Value* Emitter::load_lanes(const Buffer& buffer, const Expr& index, Value* mask,
+                                    DType dtype) {
+  llvm::Type* type = stored_type_of(dtype);
+  llvm::Type* element = type->getScalarType();
+  const llvm::Align alignment(buffer->dtype.bytes());
+  Value* zero = llvm::Constant::getNullValue(type);
+  const auto* line = index.as<Ramp>();
+  const std::optional<int64_t> stride = stride_of(index);
+
+  if (stride == 1) {
+    Value* first = address(buffer, line->base);
+    return mask ? builder_.CreateMaskedLoad(type, first, alignment, mask, zero)
+                : load_plain(buffer, first, type);
+  }
+  if (stride == 0) {
+    const auto splat = [&] {
+      return builder_.CreateVectorSplat(dtype.lanes,
+                                        load_plain(buffer, address(buffer, line->base), element));
+    };
+    if (!mask) return splat();
+    Value* any =
+        builder_.CreateIsNotNull(builder_.CreateBitCast(mask, builder_.getIntNTy(dtype.lanes)));
+    return choose(
+        any, [&] { return builder_.CreateSelect(mask, splat(), zero); }, [&] { return zero; });
+  }
+  if (stride > 1 && stride <= kMaxShuffledStride && dtype.bits >= 32) {
+    std::vector<int> picked;
+    std::vector<int> spread(*stride * dtype.lanes, dtype.lanes);
+    for (int lane = 0; lane < dtype.lanes; ++lane)
+      spread[picked.emplace_back(lane * *stride)] = lane;
+    Value* all = llvm::Constant::getAllOnesValue(type_of(kBool.with_lanes(dtype.lanes)));
+    Value* wide_mask = builder_.CreateShuffleVector(
+        mask ? mask : all, llvm::Constant::getNullValue(all->getType()), spread);
+    auto* wide = llvm::FixedVectorType::get(element, spread.size());
+    return builder_.CreateShuffleVector(
+        builder_.CreateMaskedLoad(wide, address(buffer, line->base), alignment, wide_mask,
+                                  llvm::Constant::getNullValue(wide)),
+        picked);
+  }
+  // Separate loads beat a gather instruction wherever their addresses need no extracting.
+  if (const auto* fixed = llvm::dyn_cast_or_null<llvm::Constant>(mask); line && (!mask || fixed)) {
+    Value* first = address(buffer, line->base);
+    Value* step = emit(line->stride);
+    Value* lanes = zero;
+    for (unsigned lane = 0; lane < dtype.lanes; ++lane) {
+      if (fixed && fixed->getAggregateElement(lane)->isNullValue()) continue;
+      Value* pointer =
+          builder_.CreateGEP(element, first, builder_.CreateMul(step, builder_.getInt64(lane)));
+      lanes = builder_.CreateInsertElement(lanes, load_plain(buffer, pointer, element), lane);
+    }
+    return lanes;
+  }
+  return builder_.CreateMaskedGather(type, address(buffer, index), alignment, mask, zero);
+}
+
+Emitter::Value* Emitter::emit_load(const Load& load, DType dtype) {
+  if (load.indices.empty())
+    return builder_.CreateLoad(type_of(dtype), emit(Expr(load.buffer->data)));
+  Value* mask = emit_mask(load.predicate);
+  llvm::Type* type = stored_type_of(dtype);
+  Value* value = nullptr;
+  if (dtype.is_vector()) {
+    value = load_lanes(load.buffer, load.indices[0], mask, dtype);
+  } else {
+    value = choose(
+        mask ? mask : builder_.getTrue(),
+        [&] { return load_plain(load.buffer, address(load.buffer, load.indices[0]), type); },
+        [&] { return llvm::Constant::getNullValue(type); });
+  }
+  return dtype.is_bool() ? builder_.CreateIsNotNull(value) : value;
+}
+
+void Emitter::emit_store(const Store& store) {
+  Value* value = emit(store.value);
+  if (store.indices.empty()) {
+    builder_.CreateStore(value, emit(Expr(store.buffer->data)));
+    return;
+  }
+  const DType dtype = store.value.dtype();
+  if (dtype.is_bool()) value = builder_.CreateZExt(value, stored_type_of(dtype));
+  const Expr& index = store.indices[0];
+  const llvm::Align alignment(store.buffer->dtype.bytes());
+  Value* mask = emit_mask(store.predicate);
+  if (!dtype.is_vector()) {
+    const auto write = [&]() -> Value* {
+      builder_.CreateAlignedStore(value, address(store.buffer, index), alignment);
+      return nullptr;
+    };
+    choose(mask ? mask : builder_.getTrue(), write, [] { return nullptr; });
+  } else if (stride_of(index) != 1) {
+    builder_.CreateMaskedScatter(value, address(store.buffer, index), alignment, mask);
+  } else if (mask) {
+    builder_.CreateMaskedStore(value, address(store.buffer, index.as<Ramp>()->base), alignment,
+                               mask);
+  } else {
+    builder_.CreateAlignedStore(value, address(store.buffer, index.as<Ramp>()->base), alignment);
+  }
+}
+
+}  // namespace tilewright::cpu

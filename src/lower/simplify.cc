@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "tilewright/ir/build.h"
+#include "tilewright/lower/passes.h"
+
+namespace tilewright::passes {
+namespace {
+
+using arith::Position;
+
+class Simplifier : public ScopedMutator {
+ public:
+  using ScopedMutator::mutate;
+  using ScopedMutator::ScopedMutator;
+
+  Expr mutate(const Expr& expr) override { return analyzer_.simplify(expr, Position::kValue); }
+  Buffer mutate(const Buffer& buffer) override { return buffer; }
+
+  Stmt mutate(const Stmt& stmt) override {
+    return stmt.match(
+        [&](const Store& node) -> Stmt {
+          return store(node.buffer, {analyzer_.simplify(node.indices[0])}, mutate(node.value),
+                       node.predicate ? mutate(node.predicate) : Expr(), node.span);
+        },
+        [&](const For& node) { return simplify_loop(node); },
+        [&](const If& node) { return simplify_branch(node); },
+        [&](const Allocate& node) -> Stmt {
+          Stmt body = mutate(node.body);
+          return is_no_op(body) ? body : Allocate{node.buffer, body};
+        },
+        [&](const auto&) { return descend(stmt); });
+  }
+
+ private:
+  Stmt simplify_branch(const If& node) {
+    const Expr condition = mutate(node.condition);
+    if (const auto taken = as_int(condition)) {
+      const Stmt& arm = *taken != 0 ? node.then_case : node.else_case;
+      return arm ? mutate(arm) : no_op();
+    }
+    const Stmt then_case = under(condition, node.then_case);
+    const Stmt else_case = under(logical_not(condition), node.else_case);
+    if (!is_no_op(else_case) || condition.has_effects()) return If{condition, then_case, else_case};
+    return merged_guard(condition, then_case);
+  }
+
+  static Stmt merged_guard(const Expr& condition, const Stmt& body) {
+    const auto* inner = body.as<If>();
+    if (inner && !inner->else_case && !inner->condition.has_effects()) {
+      return guarded(logical_and(condition, inner->condition), inner->then_case);
+    }
+    return guarded(condition, body);
+  }
+
+  Stmt simplify_loop(For node) {
+    node.min = analyzer_.simplify(node.min);
+    node.extent = analyzer_.simplify(node.extent);
+    if (analyzer_.bounds(node.extent).hi <= 0) return no_op();
+    const bool may_reshape = !contains<Jump>(node.body);
+    if (may_reshape && is_int(node.extent, 1))
+      return mutate(substitute(node.body, {{node.var, node.min}}));
+    node.body = inside(node);
+    if (is_no_op(node.body)) return no_op();
+    const auto* guard = node.body.as<If>();
+    // Parallel loops stay perfectly nested, so that they can share one range of tasks.
+    if (!guard || guard->else_case || guard->condition.has_effects() ||
+        node.kind == LoopKind::kParallel || !may_reshape) {
+      return node;
+    }
+
+    std::vector<Expr> outside;
+    std::vector<Expr> within;
+    Expr min = node.min;
+    Expr end = node.min + node.extent;
+    bool is_narrower = false;
+    for (const Expr& part : conjuncts(guard->condition)) {
+      if (!part.reads_memory() && !uses(part, node.var)) {
+        outside.push_back(part);
+      } else if (tighten(node, part, min, end)) {
+        is_narrower = true;
+      } else {
+        within.push_back(part);
+      }
+    }
+    node.body = guarded(conjunction(within), guard->then_case);
+    node.min = min;
+    node.extent = analyzer_.simplify(end - min);
+    return merged_guard(conjunction(outside), is_narrower ? simplify_loop(node) : Stmt(node));
+  }
+
+  /// Takes `condition` into the loop's bounds, if it is a bound and the loop's kind allows that.
+  bool tighten(const For& node, const Expr& condition, Expr& min, Expr& end) {
+    if (node.kind == LoopKind::kVectorized) return false;
+    const std::optional<arith::Sum> slack = slack_of(analyzer_, condition);
+    const int64_t scale = slack ? slack->scale_of(node.var) : 0;
+    if (scale == 0) return false;
+    const Expr rest = analyzer_.expr(arith::Sum(*slack).add(arith::Term{node.var}, -scale), kInt64);
+    if (uses(rest, node.var) || (node.kind == LoopKind::kUnrolled && !as_int(rest))) return false;
+    if (scale > 0) {
+      min = analyzer_.simplify(maximum(min, -floordiv(rest, scale)));
+    } else {
+      end = analyzer_.simplify(minimum(end, floordiv(rest, -scale) + 1));
+    }
+    return true;
+  }
+};
+
+}  // namespace
+
+Stmt simplify(Analyzer& analyzer, const Stmt& body) { return Simplifier(analyzer).mutate(body); }
+
+}  // namespace tilewright::passes

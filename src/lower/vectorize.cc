@@ -1,0 +1,217 @@
+#include <algorithm>
+
+#include "tilewright/ir/build.h"
+#include "tilewright/lower/passes.h"
+
+namespace tilewright::passes {
+namespace {
+
+/// Whether everything under a loop has a vector form.
+bool can_vectorize(const For& loop) {
+  bool possible =
+      !has_effects(loop.body) && !contains<While>(loop.body) && !contains<Allocate>(loop.body);
+  VarSet varying{loop.var};
+  for_each<Let>(loop.body, [&](const Let& let) { varying.insert(let.var); });
+  for_each<For>(loop.body, [&](const For& inner) {
+    possible = possible && inner.kind == LoopKind::kSerial && !uses_any(inner.min, varying) &&
+               !uses_any(inner.extent, varying);
+  });
+  walk(loop.body, [&](const Expr& expr) {
+    const auto* call = expr.as<Call>();
+    const bool is_lanewise = !call || info(call->op).op_class <= OpClass::kBits ||
+                             call->op == Op::kIfThenElse || call->op == Op::kReinterpret;
+    possible = possible && is_lanewise && !expr.dtype().is_vector() && !expr.dtype().is_handle() &&
+               !expr.as<Shuffle>();
+    return possible;
+  });
+  return possible;
+}
+
+class Vectorizer : public Mutator {
+ public:
+  Vectorizer(Analyzer& analyzer, const For& loop)
+      : analyzer_(analyzer), var_(loop.var), lanes_(static_cast<int>(*as_int(loop.extent))) {
+    values_[var_] = ramp(constant(kInt64, 0), constant(kInt64, 1), lanes_);
+  }
+  using Mutator::mutate;
+
+  Buffer mutate(const Buffer& buffer) override { return buffer; }
+
+  Expr mutate(const Expr& expr) override {
+    return expr.match(
+        [&](const Variable&) {
+          const auto found = values_.find(Var::from(expr));
+          return found == values_.end() ? expr : found->second;
+        },
+        [&](const Binary& node) { return vector_binary(node); },
+        [&](const Load& node) {
+          const Expr index = mutate(node.indices[0]);
+          const Expr own = node.predicate ? mutate(node.predicate) : Expr();
+          // An element that is the same for all lanes is read once, if some lane surely wants it.
+          if (!index.dtype().is_vector() && !(own && own.dtype().is_vector()) && some_lane_runs()) {
+            return load(node.buffer, {index}, own, node.span);
+          }
+          return load(node.buffer, {spread(index)}, logical_and(mask_, own), node.span);
+        },
+        [&](const Call& node) {
+          if (node.op == Op::kIfThenElse) return vector_choice(node);
+          if (node.op != Op::kReinterpret) return descend(expr);
+          const Expr value = mutate(node.args[0]);
+          return reinterpret(expr.dtype().with_lanes(value.dtype().lanes), value, node.span);
+        },
+        [&](const LetExpr& node) {
+          const Expr value = mutate(node.value);
+          const Var var = rebind(node.var, value);
+          const Expr body = mutate(node.body);
+          return Expr(body.dtype(), LetExpr{var, value, body});
+        },
+        [&](const auto&) { return descend(expr); });
+  }
+
+  Stmt mutate(const Stmt& stmt) override {
+    return stmt.match(
+        [&](const Store& node) {
+          return store(node.buffer, {spread(mutate(node.indices[0]))}, mutate(node.value),
+                       logical_and(mask_, node.predicate ? mutate(node.predicate) : Expr()),
+                       node.span);
+        },
+        [&](const If& node) { return vector_branch(node); },
+        [&](const Let& node) -> Stmt {
+          const Expr value = mutate(node.value);
+          const Var var = rebind(node.var, value);
+          return Let{var, value, mutate(node.body)};
+        },
+        [&](const auto&) { return descend(stmt); });
+  }
+
+ private:
+  Var rebind(const Var& var, const Expr& value) {
+    if (!value.dtype().is_vector()) return var;
+    Var wide(var.name(), value.dtype());
+    values_[var] = wide;
+    return wide;
+  }
+
+  Expr spread(const Expr& index) const {
+    return index.dtype().is_vector() ? index : ramp(index, constant(kInt64, 0), lanes_);
+  }
+
+  /// Mutates `node` in the lanes where `mask` holds. `condition` is its scalar form.
+  template <class Node>
+  Node masked(const Expr& condition, const Expr& mask, const Node& node) {
+    const Expr outer_mask = std::exchange(mask_, logical_and(mask_, mask));
+    const Expr outer_condition = std::exchange(condition_, logical_and(condition_, condition));
+    Node result = mutate(node);
+    mask_ = outer_mask;
+    condition_ = outer_condition;
+    return result;
+  }
+
+  bool some_lane_runs() {
+    const auto runs = [&](int lane) {
+      return analyzer_.proves(substitute(condition_, {{var_, integer(lane)}}),
+                              arith::Position::kValue);
+    };
+    return !mask_ || runs(0) || runs(lanes_ - 1);
+  }
+
+  Expr vector_binary(const Binary& node) {
+    const Expr a = mutate(node.a);
+    if (is_logical(node.op) && a.dtype().is_vector()) {
+      const bool is_and = node.op == BinaryOp::kAnd;
+      return binary(
+          node.op, a,
+          masked(is_and ? node.a : logical_not(node.a), is_and ? a : logical_not(a), node.b));
+    }
+    const Expr b = mutate(node.b);
+    if (is_logical(node.op) && b.dtype().is_vector() && b.reads_memory()) {
+      return node.op == BinaryOp::kAnd ? if_then_else(a, b, boolean(false))
+                                       : if_then_else(a, boolean(true), b);
+    }
+    const auto is_line = [](const Expr& expr) {
+      return expr.as<Ramp>() || !expr.dtype().is_vector();
+    };
+    if ((!a.as<Ramp>() && !b.as<Ramp>()) || !is_line(a) || !is_line(b))
+      return binary(node.op, a, b);
+
+    const Ramp x = *spread(a).as<Ramp>();
+    const Ramp y = *spread(b).as<Ramp>();
+    if (node.op == BinaryOp::kAdd || node.op == BinaryOp::kSub) {
+      return ramp(binary(node.op, x.base, y.base), binary(node.op, x.stride, y.stride), lanes_);
+    }
+    if (node.op == BinaryOp::kMul && !(a.as<Ramp>() && b.as<Ramp>())) {
+      return ramp(x.base * y.base, a.as<Ramp>() ? x.stride * b : y.stride * a, lanes_);
+    }
+    if (is_comparison(node.op)) {
+      if (Expr narrow = narrow_comparison(node, y.base - x.base, x.stride - y.stride))
+        return narrow;
+    }
+    return binary(node.op, a, b);
+  }
+
+  /// Compares `lane * stride` with `gap` in 32 bits, which takes half the instructions.
+  Expr narrow_comparison(const Binary& node, const Expr& gap, const Expr& stride) {
+    constexpr int64_t kReach = int64_t{1} << 30;
+    const std::optional<int64_t> step = as_int(stride);
+    if (!step || std::abs(*step) >= kReach / lanes_ || !analyzer_.is_exact(node.b - node.a))
+      return {};
+    const Expr clamped =
+        analyzer_.simplify(minimum(maximum(gap, -kReach), kReach), arith::Position::kValue);
+    return binary(node.op, ramp(integer(0), integer(*step), lanes_), cast(kInt32, clamped));
+  }
+
+  Expr vector_choice(const Call& node) {
+    const Expr& condition = node.args[0];
+    const Expr mask = mutate(condition);
+    if (!mask.dtype().is_vector())
+      return if_then_else(mask, mutate(node.args[1]), mutate(node.args[2]));
+    return select(mask, masked(condition, mask, node.args[1]),
+                  masked(logical_not(condition), logical_not(mask), node.args[2]));
+  }
+
+  Stmt vector_branch(const If& node) {
+    const Expr condition = mutate(node.condition);
+    if (!condition.dtype().is_vector()) {
+      return If{condition, mutate(node.then_case),
+                node.else_case ? mutate(node.else_case) : Stmt()};
+    }
+    // The arms may change what the condition reads.
+    const Var saved = condition.reads_memory() ? Var("mask", condition.dtype()) : Var();
+    const Expr mask = saved ? Expr(saved) : condition;
+    Stmt arms =
+        seq({masked(node.condition, mask, node.then_case),
+             node.else_case ? masked(logical_not(node.condition), logical_not(mask), node.else_case)
+                            : Stmt()});
+    return saved ? Let{saved, condition, arms} : arms;
+  }
+
+  Analyzer& analyzer_;
+  Var var_;
+  int lanes_;
+  VarMap values_;
+  Expr mask_;
+  Expr condition_;
+};
+
+class LoopVectorizer : public ScopedMutator {
+ public:
+  using ScopedMutator::mutate;
+  using ScopedMutator::ScopedMutator;
+
+  Stmt mutate(const Stmt& stmt) override {
+    const auto* loop = stmt.as<For>();
+    if (!loop || loop->kind != LoopKind::kVectorized) return ScopedMutator::mutate(stmt);
+    if (!can_vectorize(*loop)) return with_kind(*loop, LoopKind::kSerial);
+    const Analyzer::Scope scope(analyzer_);
+    analyzer_.bind(*loop);
+    return Vectorizer(analyzer_, *loop).mutate(loop->body);
+  }
+};
+
+}  // namespace
+
+Stmt vectorize_loops(Analyzer& analyzer, const Stmt& body) {
+  return LoopVectorizer(analyzer).mutate(body);
+}
+
+}  // namespace tilewright::passes
