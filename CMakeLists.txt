@@ -3,6 +3,7 @@ project(Tilewright VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILEWRIGHT_PYTHON "Build the Python module" ON)
 option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
+option(TILEWRIGHT_FUZZ "Build the libFuzzer programs, with Clang" OFF)
 set(TILEWRIGHT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Settings.cmake)
@@ -25,6 +26,9 @@ add_subdirectory(cli)
 
 if(TILEWRIGHT_PYTHON)
   add_subdirectory(python)
+endif()
+if(TILEWRIGHT_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
 if(TILEWRIGHT_TESTS)
   enable_testing()
