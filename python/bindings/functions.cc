@@ -60,12 +60,12 @@ void construct_function(PrimFunc* self, const nb::iterable& params, const Stmt& 
 
 PrimFunc specialize_function(const PrimFunc& func, const nb::dict& mapping) {
   VarMap values;
-  std::unordered_map<Var, Buffer> layouts;
+  BufferMap layouts;
   for (const auto [key, value] : mapping) {
-    const Var var = script::to_var(value_from(key));
-    if (nb::isinstance<Buffer>(value)) {
-      layouts[var] = nb::cast<Buffer>(value);
+    if (nb::isinstance<Buffer>(key) && nb::isinstance<Buffer>(value)) {
+      layouts[nb::cast<Buffer>(key)] = nb::cast<Buffer>(value);
     } else {
+      const Var var = script::to_var(value_from(key));
       values[var] = script::to_expr(value_from(value), var.dtype());
     }
   }
@@ -76,17 +76,20 @@ void bind_function(nb::module_& module) {
   nb::class_<PrimFunc> type(module, "PrimFunc", "A function over arrays. It is immutable.");
   type.def("__init__", construct_function, "params"_a, "body"_a, "ret_type"_a = nb::none(),
            "buffer_map"_a = nb::none(), "attrs"_a = nb::none())
-      .def_prop_ro("params",
-                   [](const PrimFunc& self) {
-                     std::vector<Var> vars;
-                     for (const Param& param : self->params) vars.push_back(param.var);
-                     return vars;
-                   })
+      .def_prop_ro(
+          "params",
+          [](const PrimFunc& self) {
+            nb::typed<nb::list, nb::any> params;
+            for (const Param& param : self->params)
+              params.append(param.buffer ? nb::cast(param.buffer) : nb::cast(param.var));
+            return params;
+          },
+          "A buffer for each array, and a variable for each scalar.")
       .def_prop_ro("buffer_map",
                    [](const PrimFunc& self) {
-                     nb::typed<nb::dict, Var, Buffer> buffers;
+                     nb::typed<nb::dict, Buffer, Buffer> buffers;
                      for (const Param& param : self->params) {
-                       if (param.buffer) buffers[nb::cast(param.var)] = nb::cast(param.buffer);
+                       if (param.buffer) buffers[nb::cast(param.buffer)] = nb::cast(param.buffer);
                      }
                      return buffers;
                    })
@@ -295,6 +298,9 @@ void bind_ir(nb::module_& module) {
   bind_comparisons<Module>(module);
   bind_comparisons<Stmt>(module);
   bind_comparisons<Expr>(module);
+  module.def("first_inequivalence",
+             nb::overload_cast<const Expr&, const Expr&, bool>(arith::first_inequivalence), "a"_a,
+             "b"_a, "pair_free_vars"_a);
   module.def(
       "first_difference", [](const Buffer& a, const Buffer& b) { return first_difference(a, b); },
       "a"_a, "b"_a);

@@ -97,6 +97,11 @@ class Canonicalizer : public Mutator {
     return buffers_[buffer] = Buffer(std::move(fields));
   }
 
+  /// An expression outside any statement counts as an index, if it can be one.
+  Expr alone(const Expr& expr) {
+    return expr.dtype().is_index() || expr.dtype().is_bool() ? index(expr) : mutate(expr);
+  }
+
  private:
   Expr optional(const Expr& expr) { return expr ? mutate(expr) : expr; }
 
@@ -168,8 +173,12 @@ Module canonical(Module module) {
 
 }  // namespace
 
-std::optional<std::string> first_inequivalence(const Expr& a, const Expr& b) {
-  return first_difference(Canonicalizer().mutate(a), Canonicalizer().mutate(b));
+std::optional<std::string> first_inequivalence(const Expr& a, const Expr& b, bool pair_free_vars) {
+  if (Canonicalizer shared; !pair_free_vars) {
+    if (identical(shared.alone(a), shared.alone(b))) return std::nullopt;
+    return first_inequivalence(a, b).value_or("<root>: its variables");
+  }
+  return first_difference(Canonicalizer().alone(a), Canonicalizer().alone(b));
 }
 std::optional<std::string> first_inequivalence(const Stmt& a, const Stmt& b) {
   return first_difference(Canonicalizer().mutate(a), Canonicalizer().mutate(b));

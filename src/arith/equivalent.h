@@ -11,7 +11,8 @@ namespace tilewright::arith {
 /// Like `first_difference`, after both sides have had their indices, bindings, predicates,
 /// conditions and regions put in canonical form. Alignment hints do not count, and nor does the
 /// difference between the prefixes "tir." and "tirx.".
-std::optional<std::string> first_inequivalence(const Expr& a, const Expr& b);
+std::optional<std::string> first_inequivalence(const Expr& a, const Expr& b,
+                                               bool pair_free_vars = true);
 std::optional<std::string> first_inequivalence(const Stmt& a, const Stmt& b);
 std::optional<std::string> first_inequivalence(const PrimFunc& a, const PrimFunc& b);
 std::optional<std::string> first_inequivalence(const Module& a, const Module& b);

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "tilewright/arith/analyzer.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
 #include "tilewright/script/builtins.h"
@@ -135,10 +136,14 @@ std::string ExprPrinter::element(const Buffer& buffer, const std::vector<Expr>& 
 std::string ExprPrinter::range(const Range& node, std::string_view separator, bool omit_zero) {
   const bool has_one_type = node.min.dtype() == node.extent.dtype();
   if (has_one_type && omit_zero && is_int(node.min, 0)) return expr(node.extent);
-  if (const Expr stop = node.min + node.extent;
-      has_one_type && same(range_between(node.min, stop), node)) {
-    const std::string start = expr(node.min);
-    return start + std::string(separator) + expr(stop);
+  if (has_one_type) {
+    const Expr sum = node.min + node.extent;
+    const bool may_shorten = sum.dtype().is_index() && !sum.as<IntImm>();
+    for (const Expr& stop : {may_shorten ? arith::Analyzer().simplify(sum) : sum, sum}) {
+      if (!same(range_between(node.min, stop), node)) continue;
+      const std::string start = expr(node.min);
+      return start + std::string(separator) + expr(stop);
+    }
   }
   return "T.Range.from_min_extent(" + list({node.min, node.extent}) + ")";
 }

@@ -48,15 +48,13 @@ void match(const Buffer& own, const Buffer& given, VarMap& values) {
 
 }  // namespace
 
-PrimFunc specialize(const PrimFunc& func, VarMap values,
-                    const std::unordered_map<Var, Buffer>& layouts) {
-  for (const auto& [var, layout] : layouts) {
-    const auto param = std::ranges::find(func->params, var, &Param::var);
-    if (param == func->params.end() || !param->buffer) {
-      fail(ErrorKind::kArgument, "`{}` is not an array parameter of `{}`", var.name(),
+PrimFunc specialize(const PrimFunc& func, VarMap values, const BufferMap& layouts) {
+  for (const auto& [buffer, layout] : layouts) {
+    if (std::ranges::find(func->params, buffer, &Param::buffer) == func->params.end()) {
+      fail(ErrorKind::kArgument, "`{}` is not a parameter of `{}`", buffer->name.c_str(),
            func->name.c_str());
     }
-    match(param->buffer, layout, values);
+    match(buffer, layout, values);
   }
   FunctionFields fields = *func;
   std::erase_if(fields.params,

@@ -1,15 +1,12 @@
 // Fixes some of a function's symbols and scalar parameters.
 #pragma once
 
-#include <unordered_map>
-
 #include "tilewright/ir/visit.h"
 
 namespace tilewright {
 
 /// Replaces the variables in `values`, and drops those that were parameters. Each array parameter
 /// in `layouts` takes that buffer's layout, which fixes the symbols in its own.
-PrimFunc specialize(const PrimFunc& func, VarMap values,
-                    const std::unordered_map<Var, Buffer>& layouts = {});
+PrimFunc specialize(const PrimFunc& func, VarMap values, const BufferMap& layouts = {});
 
 }  // namespace tilewright

@@ -23,9 +23,10 @@ bool is_new_variable(const Syntax& source, const Value& value) {
 
 /// Where the last statement under `node` starts.
 uint32_t last_start(const Syntax& node) {
+  if (node.form == Form::kSuite && !node.parts.empty()) return last_start(*node.parts.back());
   const Syntax* last = nullptr;
   for (const Syntax* part : node.parts) {
-    if (part && (node.form == Form::kSuite || part->form == Form::kSuite)) last = part;
+    if (part && part->form == Form::kSuite) last = part;
   }
   return last ? last_start(*last) : node.begin;
 }

@@ -148,7 +148,12 @@ def test_a_plain_float_keeps_the_precision_of_what_it_meets():
 LEAVES = st.sampled_from(["k", "A[k]", "0", "1", "-3", "T.int64(5)", "T.int32(7)", "T.uint8(200)"])
 FORMS = [f"({{}} {op} {{}})" for op in "+ - * // % << >> & | ^ < == >=".split()]
 FORMS += [f"T.{name}({{}}, {{}})" for name in "min truncmod truncdiv Add Mul FloorDiv LT".split()]
-FORMS += ["({} and {})", "(not {} or {})", "T.Select({0}, {1}, -{0})", "T.int16(T.floor({} * 0.1) / {})"]
+FORMS += [
+    "({} and {})",
+    "(not {} or {})",
+    "T.Select({0}, {1}, -{0})",
+    "T.int16(T.floor({} * 0.1) / {})",
+]
 EXPRESSIONS = st.recursive(
     LEAVES,
     lambda inner: st.builds(
@@ -193,7 +198,11 @@ def test_awkward_programs_read_back(body):
         ("B = T.alloc_buffer((1,), 'int32')\nB[0] = k\nA[B[0]] = 1", "[]", "[A[0:16]]"),
         ("M = T.match_buffer(A[v:v + 4], (4,))\nM[1] = M[2]", "[A[v + 2]]", "[A[v + 1]]"),
         ("with T.init():\n  A[0] = 0\nA[0] += v", "[]", "[A[0]]"),
-        ("for j in range(4):\n  with T.block():\n    w = T.axis.S(16, v + j)\n    A[w] = 0", "[]", "[A[v:v + 4]]"),
+        (
+            "for j in range(4):\n  with T.block():\n    w = T.axis.S(16, v + j)\n    A[w] = 0",
+            "[]",
+            "[A[v:v + 4]]",
+        ),
     ],
 )
 def test_inferred_regions(body, reads, writes):
@@ -224,7 +233,7 @@ def test_the_decorator_sees_python():
         @T.prim_func
         def func(A: T.Buffer((size,), f"{only_in_annotation}32"), k: T.int32):
             for i, j in Config.loops():
-                put(A, i * 2 + j, sum([i * n for n in range(3)]) + np.int64(j))
+                put(A, i * 2 + j, sum([i * n for n in range(3)]) + np.int64(1) * j)
             put(A, 4)
             A[5] = (lambda x: x * k)(OFFSETS["near"] + A[4]).astype(Config.dtype)
             if doubled:

@@ -73,7 +73,7 @@ def _position(
 
         reducer = te.comm_reducer(combine, lambda _, dtype: (-1, worst(dtype)))
         best, _ = _reduced(data.shape, axes, reducer, term, f"{data.name}_red_temp", keepdims)
-        return tensor_of(best.shape, best, f"{data.name}_red")
+        return tensor_of(best.shape, lambda *i: best[i], f"{data.name}_red")
 
     return apply
 

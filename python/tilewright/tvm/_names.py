@@ -1,0 +1,140 @@
+"""What each of TVM's modules holds, in every generation."""
+
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from tilewright import _core, schedule, script, te, workloads
+from tilewright.schedule import testing
+from tilewright.tvm import _intrinsics, _runtime, _structure, _testing, _topi
+
+Names = dict[str, Any]
+
+
+def _take(source: object, names: str) -> Names:
+    return {name: getattr(source, name) for name in names.split()}
+
+
+def _language(is_tirx: bool) -> Names:
+    """Whatever else `T` provides, such as the maths functions."""
+    builtin = _core.Builtin(is_tirx)
+    return {"__getattr__": lambda name: getattr(builtin, name)}
+
+
+_NODES = {
+    name: value
+    for name, value in vars(_core).items()
+    if isinstance(value, type) and issubclass(value, _core.Expr | _core.Stmt)
+} | _take(_core, "Buffer BufferRegion CommReducer ForKind IterVar MatchBufferRegion PrimFunc")
+_NODES |= {
+    "Allocate": _core.AllocBuffer,
+    "Bind": _core.LetStmt,
+    "Block": _core.SBlock,
+    "BlockRealize": _core.SBlock,
+    "Let": _core.LetExpr,
+    "PrimExpr": _core.Expr,
+    "ProducerLoad": _core.BufferLoad,
+    "SBlockRealize": _core.SBlock,
+    "SizeVar": _core.Var,
+}
+
+_EQUALITY = _take(_structure, "assert_structural_equal structural_equal structural_hash")
+_IR = _EQUALITY | _take(_core, "Call Expr GlobalVar IRModule Range StringImm Var")
+_IR |= {"Array": list, "Map": dict, "BaseFunc": _core.PrimFunc, "PrimExpr": _core.Expr}
+_IR |= {"TensorLoad": _core.BufferLoad, "TensorRegion": _core.BufferRegion}
+
+_SCHEDULE = _take(schedule, " ".join(schedule.__all__))
+_TIR = _NODES | _SCHEDULE | _take(te, "comm_reducer max min sum")
+_TIR |= _take(_structure, "convert decl_buffer renew_defs")
+_FUNCTOR = _take(_structure, "post_order_visit pre_order_visit renew_defs") | _take(
+    _core, "substitute"
+)
+
+_DEVICES = _take(_runtime, "cpu cuda device")
+_TENSORS = _DEVICES | _take(_runtime, "Device Tensor tensor")
+_TENSORS |= {"NDArray": _runtime.Tensor, "array": _runtime.tensor, "empty": _runtime.Tensor}
+_PASSES = {"PassContext": _runtime.PassContext}
+
+
+def _tir(is_tirx: bool) -> dict[str, Names | ModuleType]:
+    """One package serves as `tir`, `tirx` and `s_tir`."""
+    everything = _TIR | _language(is_tirx)
+    return {
+        "": everything | {"build": _runtime.build},
+        **dict.fromkeys((".buffer", ".expr", ".function", ".op", ".stmt"), everything),
+        ".analysis": _take(_structure, "verify_well_formed"),
+        ".stmt_functor": _FUNCTOR,
+        **{
+            f".schedule{part}": _SCHEDULE
+            for part in ("", ".instruction", ".schedule", ".state", ".trace")
+        },
+        ".schedule.analysis": _take(_testing, "has_block is_output_block"),
+        ".schedule.testing": testing,
+        ".tensor_intrin": {},
+        ".tensor_intrin.arm_cpu": _intrinsics.ARM_CPU,
+        ".tensor_intrin.dot_product_common": _intrinsics.DP4A,
+        ".tensor_intrin.hexagon": _intrinsics.HEXAGON,
+        ".tensor_intrin.rocm": _intrinsics.ROCM,
+        ".tensor_intrin.x86": _take(schedule, "AVX512_DOT_16x4_INTRIN VNNI_DOT_16x4_INTRIN")
+        | {
+            "dot_product_16x4_u8i8i32_desc": schedule.TensorIntrin.get(
+                schedule.VNNI_DOT_16x4_INTRIN
+            ).desc
+        },
+    }
+
+
+# By the path that follows "tvm".
+MODULES: dict[str, Names | ModuleType] = {
+    "": _DEVICES
+    | {
+        "IRModule": _core.IRModule,
+        "TVMError": _core.Error,
+        "build": _runtime.build_with_args,
+        "compile": _runtime.build,
+        "device_from_target": _runtime.device,
+    },
+    ".arith": _take(_core, "Analyzer"),
+    ".error": {
+        "DiagnosticError": _core.ProgramError,
+        "InternalError": _core.Error,
+        "TVMError": _core.Error,
+    },
+    ".ffi": _EQUALITY | _take(_structure, "WalkOrder WalkResult structural_walk"),
+    **dict.fromkeys((".ir", ".ir.base", ".ir.expr", ".ir.module"), _IR),
+    ".ir.transform": _PASSES,
+    ".nd": _TENSORS,
+    ".runtime": _TENSORS
+    | _take(_runtime, "Module")
+    | _take(_structure, "convert")
+    | {"Executable": _runtime.Module, "const": te.const},
+    ".runtime.ndarray": _TENSORS,
+    ".script": _take(script, "from_source ir_module"),
+    ".script.ir": script.ir,
+    ".script.tir": script.tir,
+    ".script.tirx": script.tirx,
+    ".sym": _take(_core, "Analyzer"),
+    ".target": _take(_runtime, "Target"),
+    ".te": te,
+    ".testing": _take(
+        _testing, "assert_allclose assert_prim_expr_equal device_enabled enabled_targets"
+    )
+    | _take(_testing, "fixture main parameter run_with_gpu_lock")
+    | {f"requires_{name}": _testing.requires(name) for name in ("cuda", "gpu", "llvm")},
+    ".testing.env": {
+        f"has_{name}": partial(_testing.device_enabled, name)
+        for name in ("cuda", "gpu", "llvm", "rocm")
+    },
+    ".topi": _topi.TOPI,
+    ".topi.nn": _topi.NN,
+    ".topi.utils": _topi.UTILS,
+    ".transform": _PASSES,
+    **{
+        f".{package}{path}": names
+        for package in ("tir", "tirx", "s_tir")
+        for path, names in _tir(package != "tir").items()
+    },
+}
+
+for _tuner in (".meta_schedule", ".s_tir.meta_schedule"):
+    MODULES |= {_tuner: {}, f"{_tuner}.testing": {}, f"{_tuner}.testing.te_workload": workloads}

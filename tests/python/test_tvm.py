@@ -1,0 +1,151 @@
+"""Programs written for each generation of TVM run unchanged."""
+
+import importlib
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.tvm.testing
+from tilewright import tvm
+from tilewright.tvm.script import tirx as T
+
+lanes = tilewright.tvm.testing.parameter(1, 4)
+
+
+@pytest.fixture
+def installed():
+    before = set(sys.modules)
+    tvm.install()
+    yield
+    for name in set(sys.modules) - before:
+        if name.startswith("tvm"):
+            del sys.modules[name]
+
+
+def matmul(in_dtype="float32", out_dtype="float32"):
+    a = tvm.te.placeholder((8, 8), in_dtype, name="A")
+    b = tvm.te.placeholder((32, 8), in_dtype, name="B")
+    return tvm.te.create_prim_func([a, b, tvm.topi.nn.dense(a, b, out_dtype=out_dtype)])
+
+
+def check_matmul(built, array, in_dtype="float32", out_dtype="float32"):
+    a, b = (np.random.default_rng(0).integers(-99, 99, (n, 8)).astype(in_dtype) for n in (8, 32))
+    args = [array(x, tvm.cpu()) for x in (a, b, np.full((8, 32), 7, out_dtype))]
+    built(*args)
+    tvm.testing.assert_allclose(args[2].numpy(), a.astype(out_dtype) @ b.T.astype(out_dtype))
+    return args
+
+
+@pytest.mark.parametrize(
+    ("package", "lookup", "build", "tensors"),
+    [
+        ("tir", "get_block", "build", "nd.array"),
+        ("s_tir", "get_sblock", "compile", "runtime.tensor"),
+    ],
+)
+def test_schedule_build_and_time(installed, package, lookup, build, tensors):
+    testing = importlib.import_module(f"tvm.{package}.schedule.testing")
+    func = matmul()
+    sch = importlib.import_module(f"tvm.{package}").Schedule(func, debug_mask="all")
+    i, j, k = sch.get_loops(getattr(sch, lookup)("T_matmul_NT"))
+    outer, inner = sch.split(j, factors=sch.sample_perfect_tile(j, 2, decision=[2, 16]))
+    sch.reorder(k, inner)
+    sch.vectorize(inner)
+    testing.verify_trace_roundtrip(sch, func)
+    with pytest.raises(ValueError, match="at <root>.body"):
+        tvm.ir.assert_structural_equal(sch.mod["main"], func)
+    with tvm.transform.PassContext(opt_level=3):
+        built = getattr(tvm, build)(sch.mod, target=tvm.target.Target("llvm", host="llvm"))
+    module, name = tensors.split(".")
+    args = check_matmul(built, getattr(importlib.import_module(f"tvm.{module}"), name))
+    timing = built.mod.time_evaluator(built.entry_name, tvm.cpu(), number=2, repeat=3)(*args)
+    assert len(timing.results) == 3
+
+
+def test_a_round_trip_on_another_program_fails():
+    sch = tvm.s_tir.Schedule(matmul())
+    with pytest.raises(ValueError, match="differs"):
+        tvm.s_tir.schedule.testing.verify_trace_roundtrip(sch, matmul("float64", "float64"))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "tile"),
+    [
+        (tvm.tir.tensor_intrin.arm_cpu.ARM_DOT_4x4_i8_SDOT_INTRIN, "int8", (4, 4)),
+        (tvm.tir.tensor_intrin.hexagon.VRMPY_u8u8i32_INTRIN, "uint8", (32, 4)),
+        (tvm.tir.tensor_intrin.hexagon.VDMPY_i16i16i32_INTRIN, "int16", (32, 2)),
+    ],
+)
+def test_other_processors_dot_products_run(name, dtype, tile):
+    sch = tvm.s_tir.Schedule(matmul(dtype, "int32"))
+    i, j, k = sch.get_loops("T_matmul_NT")
+    j0, j1 = sch.split(j, [None, tile[0]])
+    k0, k1 = sch.split(k, [None, tile[1]])
+    sch.reorder(k0, j1)
+    sch.decompose_reduction("T_matmul_NT", k0)
+    sch.tensorize(j1, name)
+    check_matmul(tvm.compile(sch.mod), tvm.runtime.tensor, dtype, "int32")
+
+
+def test_each_public_function_is_built(lanes):
+    dtype = f"float32x{lanes}" if lanes > 1 else "float32"
+    one = tvm.tirx.const(1, dtype)
+
+    @tvm.script.ir_module
+    class Module:
+        @T.prim_func(s_tir=True)
+        def fill(A: T.Buffer((2,), dtype)):
+            for i in range(2):
+                A[i] = one
+
+        @T.prim_func(s_tir=True)
+        def double(A: T.Buffer((2,), dtype)):
+            A[1] = tvm.tirx.floor(A[1] * 2.5)
+
+    built = tvm.tirx.build(Module, {"kind": "llvm"})
+    a = tvm.runtime.empty((2,), dtype)
+    built["fill"](a)
+    built["double"](a)
+    assert a.numpy().reshape(2, lanes).tolist() == [[1] * lanes, [2] * lanes]
+    with pytest.raises(AttributeError, match="only double, fill"):
+        built["halve"]
+
+
+def test_expressions_compare_by_meaning():
+    i, j = tvm.tirx.Var("i", "int32"), tvm.tirx.Var("j", "int32")
+    assert tvm.ir.structural_equal([(i + j) * 2, 3], [i * 2 + j * 2, tvm.tirx.IntImm("int32", 3)])
+    assert not tvm.ir.structural_equal(i + 1, j + 1)
+    assert tvm.ir.structural_equal(i + 1, j + 1, map_free_vars=True)
+    assert not tvm.ir.structural_equal(i + 1, j + 2, map_free_vars=True)
+
+
+def test_nodes_have_their_fields():
+    func = matmul()
+    loops, loads = [], []
+    callbacks = [(tvm.tirx.For, loops.append), (tvm.tirx.BufferLoad, loads.append)]
+    tvm.ffi.structural_walk(func, callbacks, order="pre")
+    assert [(loop.loop_var.name, loop.extent) for loop in loops] == [
+        ("i0", 8),
+        ("i1", 32),
+        ("k", 8),
+    ]
+    assert loops[0].kind == tvm.tirx.ForKind.SERIAL
+    assert [load.buffer for load in loads] == [func.params[2], *func.params[:2]]
+    block = loops[-1].body.block
+    assert [axis.iter_type for axis in block.iter_vars] == [0, 0, tvm.tirx.IterVar.CommReduce]
+    assert isinstance(block.body.value, tvm.tirx.Add)
+    assert func.attrs["layout_free_buffers"] == [1]
+
+
+def test_install_refuses_to_mix_with_apache_tvm(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tvm", type(sys)("tvm"))
+    with pytest.raises(tw.Error, match="already imported"):
+        tvm.install()
+
+
+def test_importing_tilewright_loads_nothing_heavy():
+    code = "import sys, tilewright; print({'numpy', 'tqdm', 'tvm'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
