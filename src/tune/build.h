@@ -1,0 +1,27 @@
+// What compiling and tuning share.
+#pragma once
+
+#include "tilewright/tune/compile.h"
+
+namespace tilewright {
+
+/// A function that has been checked, and the options for it.
+class Builder {
+ public:
+  Builder(const Module& module, const CompileOptions& options);
+
+  const std::string& entry() const { return entry_; }
+  const std::vector<std::string>& constant_names() const { return constant_names_; }
+
+  /// `scheduled` is the module after any schedule. Any number of threads may call this at once.
+  runtime::Image image(const Module& scheduled) const;
+  Kernel kernel(const Schedule& schedule, runtime::Image image,
+                std::optional<TuningSummary> summary = {}) const;
+
+ private:
+  const CompileOptions& options_;
+  std::string entry_;
+  std::vector<std::string> constant_names_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,205 @@
+// Turns a tile plan into steps of a schedule.
+#include <algorithm>
+
+#include "tilewright/ir/build.h"
+#include "tilewright/tune/rules/tile_plan.h"
+
+namespace tilewright::rules {
+namespace {
+
+void append(Loops& to, const Loops& more) { to.insert(to.end(), more.begin(), more.end()); }
+
+/// The block's loops that are inside `loop`.
+Loops loops_inside(Schedule& sch, const BlockRV& block, const LoopRV& loop) {
+  Loops loops = *sch.get_loops(block);
+  loops.erase(loops.begin(), std::ranges::find(loops, loop.var, &LoopRV::var) + 1);
+  return loops;
+}
+
+class Tiler {
+ public:
+  Tiler(Schedule& sch, const Contraction& contraction, const TilePlan& plan)
+      : sch_(sch),
+        contraction_(contraction),
+        nest_(contraction.nest()),
+        target_(contraction.target),
+        plan_(plan),
+        shape_(*plan.shape),
+        axes_(*shape_.axes),
+        block_(contraction.group.anchor.block) {}
+
+  void apply() {
+    const std::optional<Member>& epilogue = contraction_.group.epilogue;
+    const BlockRV writer = epilogue ? epilogue->block : *sch_.cache_write(block_, 0, "local");
+    const std::optional<BlockRV> packer =
+        plan_.packing == Staging::kNone ? std::nullopt : std::optional(cache_panel());
+    if (contraction_.pad && plan_.padding == Staging::kNone)
+      *sch_.compute_inline(contraction_.group.producers[*contraction_.pad].block);
+
+    tile_loops();
+    const LoopRV home = plan_.depth != 0 ? tasks_.back() : task_.back();
+    *sch_.reverse_compute_at(writer, home);
+    if (packer) place_packer(*packer);
+    place_producers();
+    if (!axes_.output_is_dense) put_columns_last();
+    finish_writer(writer, home);
+
+    for (const LoopRV& loop : unrolled_) *sch_.unroll(loop);
+    for (size_t i = 0; i + 1 < tile_.size(); ++i) *sch_.unroll(tile_[i]);
+    *sch_.vectorize(tile_.back());
+    for (const LoopRV& loop : tasks_) {
+      if (plan_.is_parallel && !is_int(sch_.get(loop).extent, 1)) *sch_.parallel(loop);
+    }
+    if (sch_.get(block_).init) *sch_.decompose_reduction(block_, reduction_.front());
+  }
+
+ private:
+  BlockRV cache_panel() {
+    const std::vector<BufferRegion>& reads = sch_.get(block_).reads;
+    const auto panel =
+        std::ranges::find(reads, nest_.inputs[*axes_.panel].buffer, &BufferRegion::buffer);
+    return *sch_.cache_read(block_, static_cast<int>(panel - reads.begin()), "global");
+  }
+
+  void tile_loops() {
+    const auto loop_of = [&](size_t axis) { return nest_.axes[axis].loop; };
+    const Loops columns = *sch_.split(
+        loop_of(axes_.column), {std::nullopt, plan_.task_panels, shape_.vectors, axes_.lanes});
+    panels_ = columns[1];
+    for (const Axis& axis : nest_.axes) {
+      if (axis.extent == 1) (axis.is_reduction ? reduction_ : tasks_).push_back(axis.loop);
+    }
+    if (plan_.columns_first) tasks_.push_back(columns[0]);
+    if (plan_.panels_first) task_.push_back(panels_);
+    for (size_t i = 0; i < axes_.rows.size(); ++i) {
+      const bool is_tiled = axes_.rows[i] == axes_.row;
+      Value::List factors{std::nullopt};
+      if (i == plan_.cut) factors.emplace_back(plan_.task_rows);
+      if (is_tiled) factors.emplace_back(shape_.rows);
+      const Loops parts = factors.size() > 1 ? *sch_.split(loop_of(axes_.rows[i]), factors)
+                                             : Loops{loop_of(axes_.rows[i])};
+      (i <= plan_.cut ? tasks_ : task_).push_back(parts[0]);
+      if (i == plan_.cut) task_.push_back(parts[1]);
+      if (is_tiled) tile_.push_back(parts.back());
+    }
+    if (!plan_.columns_first) tasks_.push_back(columns[0]);
+    if (!plan_.panels_first) task_.push_back(panels_);
+    append(tile_, {columns[2], columns[3]});
+
+    for (const size_t axis : contraction_.reduction_order(plan_)) {
+      LoopRV loop = loop_of(axis);
+      if (axis == contraction_.depth_axis && plan_.depth != 0) {
+        const Loops parts = *sch_.split(loop, {std::nullopt, plan_.depth});
+        depth_ = {parts[0]};
+        loop = parts[1];
+      }
+      reduction_.push_back(loop);
+      if (plan_.unrolled[axis]) unrolled_.push_back(loop);
+    }
+    Loops order;
+    for (const Loops& part : {tasks_, depth_, task_, reduction_, tile_}) append(order, part);
+    *sch_.reorder(order);
+    reduction_.insert(reduction_.begin(), depth_.begin(), depth_.end());
+  }
+
+  /// Lays the panels out one after another, each with the tile's width as its last axis.
+  void place_packer(const BlockRV& packer) {
+    const Operand& panel = nest_.inputs[*axes_.panel];
+    const size_t dimension = axes_.panel_dimension;
+    Loops loops;
+    int threads = 1;
+    if (plan_.packing == Staging::kLocal) {
+      const LoopRV home = plan_.panels_first ? panels_ : depth_.empty() ? tasks_.back() : depth_[0];
+      *sch_.compute_at(packer, home, true);
+      loops = loops_inside(sch_, packer, home);
+    } else {
+      loops = *sch_.get_loops(packer);
+      threads = threads_for(panel.footprint(nest_.whole()) / kL2Bandwidth, target_);
+    }
+    const Loops parts = *sch_.split(loops[dimension], {std::nullopt, shape_.width()});
+    loops.erase(loops.begin() + static_cast<std::ptrdiff_t>(dimension));
+    loops.insert(loops.begin(), parts[0]);
+    loops.push_back(parts[1]);
+    *sch_.reorder(loops);
+    *sch_.transform_layout(packer, write_buffer(0),
+                           IndexMap::from(panel.indices.size(), [&](std::vector<Expr> index) {
+                             const Expr column = index[dimension];
+                             index.erase(index.begin() + static_cast<std::ptrdiff_t>(dimension));
+                             index.insert(index.begin(), floordiv(column, shape_.width()));
+                             index.push_back(floormod(column, shape_.width()));
+                             return index;
+                           }));
+    schedule_pointwise(sch_, packer, loops, target_, threads);
+  }
+
+  void place_producers() {
+    const std::vector<Member>& producers = contraction_.group.producers;
+    for (size_t i = 0; i < producers.size(); ++i) {
+      if (i != contraction_.pad || plan_.padding == Staging::kWhole) {
+        schedule_pointwise(sch_, producers[i], target_);
+      } else if (plan_.padding == Staging::kLocal) {
+        *sch_.compute_at(producers[i].block, tasks_.back());
+        schedule_pointwise(sch_, producers[i].block,
+                           loops_inside(sch_, producers[i].block, tasks_.back()), target_, 1);
+      }
+    }
+  }
+
+  /// Makes the accumulators dense along the vectors.
+  void put_columns_last() {
+    const std::vector<Operand::Dimension>& dimensions = nest_.output.dimensions;
+    const auto column =
+        std::ranges::find_if(dimensions, [&](const auto& d) { return d.axes[axes_.column]; }) -
+        dimensions.begin();
+    *sch_.transform_layout(
+        block_, write_buffer(0), IndexMap::from(dimensions.size(), [&](std::vector<Expr> index) {
+          std::rotate(index.begin() + column, index.begin() + column + 1, index.end());
+          return index;
+        }));
+  }
+
+  /// The accumulators stay in registers only if every access to them has a constant index.
+  void finish_writer(const BlockRV& writer, const LoopRV& home) {
+    Loops loops = loops_inside(sch_, writer, home);
+    const std::optional<Nest> nest = Nest::of(sch_, writer, loops);
+    if (plan_.depth != 0 || !nest) return schedule_pointwise(sch_, writer, loops, target_, 1);
+    const Operand& sums =
+        *std::ranges::find(nest->inputs, sch_.get(block_).writes[0].buffer, &Operand::buffer);
+    for (size_t axis = loops.size(); axis-- > 0;) {
+      if (!sums.dimensions.empty() && nest->stride(sums, axis) != 1) continue;
+      const Loops parts = *sch_.split(loops[axis], {std::nullopt, axes_.lanes});
+      loops.erase(loops.begin() + static_cast<std::ptrdiff_t>(axis));
+      loops.insert(axes_.output_is_dense ? loops.end() : loops.begin(), parts[0]);
+      Loops order = loops;
+      order.push_back(parts[1]);
+      *sch_.reorder(order);
+      *sch_.vectorize(parts[1]);
+      break;
+    }
+    for (const LoopRV& loop : loops) *sch_.unroll(loop);
+  }
+
+  Schedule& sch_;
+  const Contraction& contraction_;
+  const Nest& nest_;
+  const Target& target_;
+  const TilePlan& plan_;
+  const TileShape& shape_;
+  const TileAxes& axes_;
+  BlockRV block_;
+  LoopRV panels_;
+  Loops tasks_;
+  Loops depth_;
+  Loops task_;
+  Loops reduction_;
+  Loops unrolled_;
+  Loops tile_;
+};
+
+}  // namespace
+
+void apply_plan(Schedule& sch, const Contraction& contraction, const TilePlan& plan) {
+  Tiler(sch, contraction, plan).apply();
+}
+
+}  // namespace tilewright::rules

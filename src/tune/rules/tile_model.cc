@@ -1,0 +1,269 @@
+// Estimates the time of a tile plan from the processor's pipes, its caches and the threads' shares.
+#include <algorithm>
+#include <cmath>
+
+#include "tilewright/support/integer.h"
+#include "tilewright/tune/rules/tile_plan.h"
+
+namespace tilewright::rules {
+namespace {
+
+// A core starts two vector operations and two loads a cycle, and a multiply-add takes four.
+constexpr double kPipes = 2;
+constexpr double kLatency = 4;
+constexpr double kLoopExitCycles = 3;
+constexpr double kTileCycles = 16;
+constexpr double kTransposeCycles = 3;  // For each vector.
+/// The share of the smaller costs that does not hide behind the largest.
+constexpr double kExposed = 0.12;
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+/// One step of the reduction in a tile of this size.
+double tile_step(const Contraction& contraction, const TileShape& shape, double rows,
+                 double vectors, bool is_packed) {
+  const Nest& nest = contraction.nest();
+  const TileAxes& axes = *shape.axes;
+  double loads = 0;
+  for (size_t i = 0; i < nest.inputs.size(); ++i) {
+    const Operand& input = nest.inputs[i];
+    const int64_t stride = std::abs(shape.strides[i].value_or(axes.lanes));
+    // The caller's arrays may straddle cache lines. Ours, and the constants, do not.
+    double each = stride == 1 ? (contraction.is_constant(input) ? 1 : 1.5)
+                              : real(std::min(stride, axes.lanes)) * 2;
+    if (stride == 0 || (is_packed && i == axes.panel)) each = 1;
+    loads += each * (axes.row && input.axes[*axes.row] ? rows : 1) * (stride == 0 ? 1 : vectors);
+  }
+  const double arithmetic = rows * vectors * std::max(nest.operations, 1.0) / kPipes;
+  return std::max({arithmetic, loads / kPipes, kLatency}) +
+         kExposed * std::min(arithmetic, loads / kPipes) * 0.5;
+}
+
+struct Loop {
+  size_t axis;
+  double trips;
+};
+
+class Estimate {
+ public:
+  Estimate(const Contraction& contraction, const TilePlan& plan)
+      : contraction_(contraction),
+        nest_(contraction.nest()),
+        plan_(plan),
+        shape_(*plan.shape),
+        axes_(*shape_.axes),
+        whole_(nest_.whole()),
+        threads_(plan.is_parallel ? contraction.target.threads : 1) {
+    tile_ = whole_;
+    for (const size_t axis : axes_.rows) tile_[axis] = 1;
+    if (axes_.row) tile_[*axes_.row] = real(shape_.rows);
+    tile_[axes_.column] = std::min(real(shape_.width()), whole_[axes_.column]);
+    if (plan.depth != 0) tile_[contraction.depth_axis] = real(plan.depth);
+
+    const Loop panels{axes_.column, real(plan.task_panels)};
+    if (plan.panels_first) inner_.push_back(panels);
+    for (size_t i = plan.cut; i < axes_.rows.size(); ++i) {
+      const size_t axis = axes_.rows[i];
+      inner_.push_back(
+          {axis, i == plan.cut ? real(plan.task_rows) : std::ceil(whole_[axis] / tile_[axis])});
+    }
+    if (!plan.panels_first) inner_.push_back(panels);
+    if (plan.depth != 0) inner_.insert(inner_.begin(), {contraction.depth_axis, depth_blocks()});
+    task_ = tile_;
+    for (const Loop& loop : inner_)
+      task_[loop.axis] = std::min(task_[loop.axis] * loop.trips, whole_[loop.axis]);
+
+    const auto across_tasks = [&](size_t axis) {
+      outer_.push_back({axis, std::ceil(whole_[axis] / task_[axis])});
+    };
+    if (plan.columns_first) across_tasks(axes_.column);
+    for (size_t i = 0; i <= plan.cut && i < axes_.rows.size(); ++i) across_tasks(axes_.rows[i]);
+    if (!plan.columns_first) across_tasks(axes_.column);
+    for (const Loop& loop : outer_) tasks_ *= loop.trips;
+  }
+
+  double cycles() const {
+    const double share = largest_share();
+    const double computing = share * computing_cycles();
+    const double near = traffic(real(contraction_.target.l1_bytes), share) / kL2Bandwidth;
+    const double far = traffic(real(contraction_.target.l2_bytes), share) / kL3Bandwidth;
+    const double largest = std::max({computing, near, far});
+    return largest + kExposed * (computing + near + far - largest) + staging_cycles(share) +
+           (plan_.is_parallel ? kDispatchCycles : 0) + tasks_ * share * kLoopExitCycles;
+  }
+
+ private:
+  double depth_blocks() const {
+    return std::ceil(whole_[contraction_.depth_axis] / tile_[contraction_.depth_axis]);
+  }
+
+  /// The part of the work that is in the first `count` tasks.
+  double work_before(double count) const {
+    double work = 0;
+    double weight = 1;
+    double stride = tasks_;
+    for (const Loop& loop : outer_) {
+      stride /= loop.trips;
+      const double steps = std::floor(count / stride);
+      const double part = task_[loop.axis] / whole_[loop.axis];
+      work += weight * std::min(steps * part, 1.0);
+      weight *= std::clamp(1 - steps * part, 0.0, part);
+      count -= steps * stride;
+    }
+    return work;
+  }
+
+  double largest_share() const {
+    double largest = 0;
+    for (int thread = 0; thread < threads_; ++thread) {
+      largest = std::max(largest, work_before(std::floor(tasks_ * (thread + 1) / threads_)) -
+                                      work_before(std::floor(tasks_ * thread / threads_)));
+    }
+    return largest;
+  }
+
+  double computing_cycles() const {
+    double steps = 1;
+    double loops_run = 0;
+    for (const size_t axis : contraction_.reduction_order(plan_)) {
+      if (!plan_.unrolled[axis]) loops_run += steps;
+      steps *= whole_[axis];
+    }
+    const double outputs = nest_.points() / steps;
+    const double vectors =
+        outputs / whole_[axes_.column] * std::ceil(whole_[axes_.column] / real(axes_.lanes));
+    const double tiles = vectors / real(shape_.rows * shape_.vectors);
+    const Contraction::Skipping& skipping = contraction_.skipping(plan_);
+    // A test that unrolling has not settled is a branch in the tile.
+    double branches = 0;
+    for (const size_t axis : contraction_.reductions)
+      branches += skipping.axes[axis] && !plan_.unrolled[axis] ? 1 : 0;
+    const double finishing =
+        (axes_.output_is_dense ? 1.5 : kTransposeCycles) +
+        (plan_.depth != 0 ? 2 * depth_blocks() : 0) +
+        (contraction_.group.epilogue ? contraction_.group.epilogue->nest.operations / kPipes : 0);
+    return steps * skipping.kept *
+               step_cycles(contraction_, shape_, plan_.packing != Staging::kNone) +
+           tiles * depth_blocks() * (kTileCycles + loops_run * (kLoopExitCycles + branches)) +
+           vectors * finishing;
+  }
+
+  /// How much of a cache an operand takes up, beyond its size: rows that are a large power of two
+  /// apart all fall into a few sets.
+  double crowding(size_t input) const {
+    if (input != axes_.panel || plan_.packing != Staging::kNone) return 1;
+    const Operand& operand = nest_.inputs[input];
+    const int64_t element = operand.buffer->dtype.bytes();
+    const int64_t pitch = static_cast<int64_t>(operand.dimensions.back().size) * element;
+    constexpr int64_t kPageBytes = 4096;
+    return std::max(1.0,
+                    real(std::min(pitch & -pitch, kPageBytes)) / real(shape_.width() * element));
+  }
+
+  /// The bytes that one thread brings into a cache of this size.
+  double traffic(double capacity, double share) const {
+    std::vector<Loop> loops = outer_;
+    for (Loop& loop : loops) {
+      const double trips = std::max(loop.trips * share, 1.0);
+      share *= loop.trips / trips;
+      loop.trips = trips;
+    }
+    loops.insert(loops.end(), inner_.begin(), inner_.end());
+
+    const size_t count = nest_.inputs.size() + 1;
+    std::vector<double> moved(count, 0);
+    Extents extents = tile_;
+    double fit = 1;
+    for (size_t level = loops.size() + 1; level-- > 0;) {
+      const double trips = level == loops.size() ? 1 : loops[level].trips;
+      if (level < loops.size()) {
+        if (trips == 1) continue;
+        extents[loops[level].axis] =
+            std::min(extents[loops[level].axis] * trips, whole_[loops[level].axis]);
+      }
+      double occupied = 0;
+      for (size_t i = 0; i < count; ++i) {
+        const double bytes = (i + 1 < count ? nest_.inputs[i] : nest_.output).footprint(extents);
+        moved[i] = fit * bytes + (1 - fit) * trips * moved[i];
+        occupied += bytes * crowding(i);
+      }
+      fit = std::clamp((1.25 * capacity - occupied) / (0.6 * capacity), 0.0, 1.0);
+    }
+    double total = 0;
+    for (size_t i = 0; i < count; ++i) total += moved[i] * std::min(crowding(i), 2.0);
+    // What fits is still there from the call before.
+    return total * (1 - fit);
+  }
+
+  double copy_cycles(double bytes, double total_bytes, double per_vector) const {
+    const bool is_far = total_bytes > real(contraction_.target.l2_bytes);
+    return std::max(bytes / real(contraction_.target.vector_bits / 8) * per_vector,
+                    bytes / (is_far ? kL3Bandwidth : kL2Bandwidth));
+  }
+
+  double staged_cycles(const Operand& operand, Staging staging, double per_vector,
+                       double share) const {
+    const double bytes = operand.footprint(whole_);
+    if (staging == Staging::kLocal)
+      return copy_cycles(operand.footprint(task_) * tasks_ * share, bytes, per_vector);
+    if (staging == Staging::kNone || contraction_.is_constant(operand)) return 0;
+    // What one thread has written, the others must fetch from its cache.
+    const double alone = copy_cycles(bytes, bytes, per_vector);
+    return std::min(alone, alone / threads_ + kDispatchCycles) +
+           (threads_ > 1 ? bytes / kL3Bandwidth : 0);
+  }
+
+  double staging_cycles(double share) const {
+    double total = 0;
+    if (axes_.panel) {
+      total += staged_cycles(nest_.inputs[*axes_.panel], plan_.packing,
+                             shape_.strides[*axes_.panel] == 1 ? 1.5 : kTransposeCycles, share);
+    }
+    if (contraction_.pad)
+      total += staged_cycles(nest_.inputs[contraction_.padded_input], plan_.padding, 2, share);
+    return total;
+  }
+
+  const Contraction& contraction_;
+  const Nest& nest_;
+  const TilePlan& plan_;
+  const TileShape& shape_;
+  const TileAxes& axes_;
+  Extents whole_;
+  int threads_;
+  Extents tile_{};
+  Extents task_{};
+  std::vector<Loop> outer_;
+  std::vector<Loop> inner_;
+  double tasks_ = 1;
+};
+
+}  // namespace
+
+double step_cycles(const Contraction& contraction, const TileShape& shape, bool is_packed) {
+  const std::vector<Axis>& all = contraction.nest().axes;
+  const TileAxes& axes = *shape.axes;
+  const int64_t rows = axes.row ? all[*axes.row].extent : 1;
+  const int64_t vectors = ceil_div(all[axes.column].extent, axes.lanes);
+  // Whole tiles, then the smaller ones at each edge.
+  const auto parts = [](int64_t total, int64_t size) {
+    return std::array{std::pair(total / size, size),
+                      std::pair<int64_t, int64_t>(total % size != 0, total % size)};
+  };
+  double cycles = 0;
+  for (const auto& [down, height] : parts(rows, shape.rows)) {
+    for (const auto& [across, width] : parts(vectors, shape.vectors)) {
+      if (down * across > 0)
+        cycles += real(down * across) *
+                  tile_step(contraction, shape, real(height), real(width), is_packed);
+    }
+  }
+  for (const size_t axis : axes.rows) cycles *= axis == axes.row ? 1 : real(all[axis].extent);
+  return cycles;
+}
+
+double estimate_cycles(const Contraction& contraction, const TilePlan& plan) {
+  return Estimate(contraction, plan).cycles();
+}
+
+}  // namespace tilewright::rules

@@ -1,0 +1,94 @@
+// One way to run a reduction as register tiles. The loops are, from the outside in:
+//
+//   tasks:   the rows before the cut and the groups of columns, in either order, in parallel
+//   depth:   the blocks of the reduction, if it is cut into blocks
+//   a task:  the rows after the cut and the group's panels of columns, in either order
+//   a tile:  the reduction, then `rows` x `vectors` x `lanes` accumulators
+//
+// A *column* is a step along the axis that the vectors run along. Every other axis of the output is
+// a *row* axis, and the tile spans one of them.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tilewright/tune/rules/stage.h"
+
+namespace tilewright::rules {
+
+/// Where an operand is copied or computed before the tiles read it.
+enum class Staging : uint8_t {
+  kNone,   // It is read in place. A padded one is inlined, and its zeros are skipped.
+  kWhole,  // All at once, before the tasks. For a constant, that is before the calls.
+  kLocal,  // By each task, for what that task reads.
+};
+
+/// What follows from the choice of the two axes of the tile.
+struct TileAxes {
+  size_t column;
+  std::optional<size_t> row;
+  std::vector<size_t> rows;  // All the row axes, outermost first and `row` last.
+  int64_t lanes;
+  bool output_is_dense;
+  /// The input that is shared by the tile's rows, and that packing can lay out for them.
+  std::optional<size_t> panel;
+  size_t panel_dimension = 0;  // The one that the column indexes.
+};
+
+struct TileShape {
+  const TileAxes* axes;
+  int64_t rows;
+  int64_t vectors;
+  /// Each input's distance between lanes. It has none if it is not regular.
+  std::vector<std::optional<int64_t>> strides;
+
+  int64_t width() const { return vectors * axes->lanes; }
+};
+
+struct TilePlan {
+  const TileShape* shape;
+  size_t cut;         // The position in `TileAxes::rows` of the axis that tasks divide.
+  int64_t task_rows;  // How many steps of it a task has, or tiles if it is the tile's row axis.
+  int64_t task_panels;
+  bool columns_first;  // Among the tasks.
+  bool panels_first;   // Within a task.
+  int64_t depth;       // The length of a block of `Contraction::depth_axis`, or 0.
+  Staging packing;
+  Staging padding;
+  AxisSet unrolled;  // Of the reduction axes.
+  bool is_parallel;
+};
+
+/// A group, and what the rule has worked out about it.
+struct Contraction {
+  Group group;
+  Target target;
+  std::vector<size_t> reductions;
+  size_t depth_axis = 0;  // The longest of them.
+  /// The producer that only pads an input with zeros, and that input.
+  std::optional<size_t> pad;
+  size_t padded_input = 0;
+  /// The axes that decide whether a product is a padding zero, and the share that are not: in the
+  /// block as it stands, and with `pad` inlined.
+  struct Skipping {
+    AxisSet axes;
+    double kept = 1;
+  };
+  Skipping own_skipping;
+  Skipping padded_skipping;
+
+  const Nest& nest() const { return group.anchor.nest; }
+  bool is_constant(const Operand& operand) const;
+  const Skipping& skipping(const TilePlan& plan) const {
+    return pad && plan.padding == Staging::kNone ? padded_skipping : own_skipping;
+  }
+  /// The reduction axes of a tile, outermost first.
+  std::vector<size_t> reduction_order(const TilePlan& plan) const;
+};
+
+/// The cycles for one step of the reduction over the whole output, on one thread.
+double step_cycles(const Contraction& contraction, const TileShape& shape, bool is_packed);
+double estimate_cycles(const Contraction& contraction, const TilePlan& plan);
+void apply_plan(Schedule& sch, const Contraction& contraction, const TilePlan& plan);
+
+}  // namespace tilewright::rules
