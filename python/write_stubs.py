@@ -10,7 +10,7 @@ folder = Path(sys.argv[1])
 sys.path.append(str(folder))
 core = importlib.import_module("_core")
 
-# The exceptions present themselves under the package's name, but it is the stub that must define them.
+# The exceptions go by the package's name, but the stub must define them.
 for value in vars(core).values():
     if isinstance(value, type) and value.__module__ == "tilewright":
         value.__module__ = core.__name__

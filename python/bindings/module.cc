@@ -11,4 +11,5 @@ NB_MODULE(_core, module) {
   bind_schedule(module);
   bind_interpreter(module);
   bind_kernel(module);
+  bind_compiler(module);
 }

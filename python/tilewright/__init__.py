@@ -13,10 +13,14 @@ from tilewright._core import (
     Schedule,
     ScheduleError,
     ScriptError,
+    TuneProgress,
     TuningSummary,
+    compile,
     interpret,
+    peak_flops,
     thread_count,
 )
+from tilewright.tuning import tune
 
 __all__ = [
     "ArgumentError",
@@ -30,11 +34,15 @@ __all__ = [
     "Schedule",
     "ScheduleError",
     "ScriptError",
+    "TuneProgress",
     "TuningSummary",
+    "compile",
     "interpret",
     "ops",
+    "peak_flops",
     "schedule",
     "script",
     "te",
     "thread_count",
+    "tune",
 ]

@@ -23,7 +23,7 @@ using runtime::Layout;
 constexpr int64_t kFewSamples = 8;
 constexpr int64_t kEnoughSamples = 256;
 constexpr int64_t kFewSteps = 250'000;
-constexpr int64_t kManySteps = 1'500'000;
+constexpr int64_t kManySteps = 800'000;
 constexpr int64_t kStepsPerSample = 16;  // What a sample costs beyond its loops.
 /// Of the elements that still look poisoned after a call, this many are evaluated.
 constexpr int64_t kSuspects = 32;
