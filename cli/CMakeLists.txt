@@ -2,6 +2,13 @@
 # in its own folder.
 add_executable(tilewright-worker worker.cc)
 target_link_libraries(tilewright-worker PRIVATE tilewright_support tilewright_runtime)
-set_target_properties(tilewright-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TILEWRIGHT_PACKAGE_DIR})
 add_dependencies(tilewright tilewright-worker)
-install(TARGETS tilewright-worker DESTINATION tilewright)
+
+add_executable(tilewright-command main.cc commands.cc npy.cc)
+target_link_libraries(tilewright-command PRIVATE tilewright)
+target_compile_definitions(tilewright-command PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
+set_target_properties(tilewright-command PROPERTIES OUTPUT_NAME tilewright INSTALL_RPATH $ORIGIN)
+
+set_target_properties(tilewright-worker tilewright-command
+                      PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TILEWRIGHT_PACKAGE_DIR})
+install(TARGETS tilewright-worker tilewright-command DESTINATION tilewright)

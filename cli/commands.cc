@@ -1,0 +1,197 @@
+#include "commands.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+#include <cstring>
+#include <map>
+
+#include <unistd.h>
+
+#include "npy.h"
+#include "tilewright/codegen/cpu.h"
+#include "tilewright/ir/interface.h"
+#include "tilewright/ir/interpret.h"
+#include "tilewright/script/parse.h"
+#include "tilewright/tune/ceiling.h"
+#include "tilewright/tune/compile.h"
+#include "tilewright/tune/measure.h"
+
+namespace tilewright::cli {
+namespace {
+
+using runtime::Array;
+using runtime::NamedArrays;
+
+void print_text(const std::string& text) {
+  fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");
+  if (std::fflush(stdout) != 0) fail(ErrorKind::kRuntime, "cannot print: {}", std::strerror(errno));
+}
+
+std::map<std::string, std::string> split_pairs(const std::vector<std::string>& pairs) {
+  std::map<std::string, std::string> values;
+  for (const std::string& pair : pairs) {
+    const size_t at = pair.find('=');
+    if (at == std::string::npos) fail(ErrorKind::kArgument, "`{}` is not NAME=VALUE", pair);
+    if (!values.emplace(pair.substr(0, at), pair.substr(at + 1)).second) {
+      fail(ErrorKind::kArgument, "`{}` is given twice", pair.substr(0, at));
+    }
+  }
+  return values;
+}
+
+/// An array of rank 0 if all of `text` is a `T`, else a null one.
+template <class T>
+Array parse_number(const std::string& text, DType dtype) {
+  const Array number(dtype, {});
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number.elements<T>()[0]);
+  return error == std::errc{} && stop == end ? number : Array();
+}
+
+NamedArrays read_values(const std::vector<std::string>& pairs) {
+  NamedArrays arrays;
+  for (const auto& [name, text] : split_pairs(pairs)) {
+    Array& value = arrays[name] = parse_number<int64_t>(text, kInt64);
+    if (!value) value = parse_number<double>(text, kFloat64);
+    if (!value) value = read_npy(text);
+  }
+  return arrays;
+}
+
+struct Program {
+  explicit Program(const Options& from) : module(parse_module_file(from.file)) {
+    options.entry = from.function.empty() ? entry_of(module) : from.function;
+    if (!module.functions.contains(options.entry)) {
+      fail(ErrorKind::kArgument, "{} has no function `{}`", from.file, options.entry);
+    }
+    options.constants = read_values(from.constants);
+  }
+
+  Module module;
+  CompileOptions options;
+};
+
+Kernel tune_program(const Program& program, const Options& options, const NamedArrays& inputs) {
+  const bool is_watched = isatty(STDERR_FILENO) != 0;
+  const auto show_progress = [&](const TuneProgress& state) {
+    if (!is_watched || state.trials == 0) return;
+    fmt::print(stderr, "\33[Ktuning {:3.0f}%, {} trials, best {}\r", state.fraction * 100,
+               state.trials, duration_text(state.best_time));
+  };
+  Kernel kernel = tune(program.module, {.compile = program.options,
+                                        .seconds = options.seconds,
+                                        .trials = options.trials,
+                                        .inputs = inputs,
+                                        .seed = options.seed,
+                                        .progress = show_progress});
+  if (kernel.summary())
+    fmt::print(stderr, "{}{}\n", is_watched ? "\33[K" : "", kernel.summary()->text());
+  return kernel;
+}
+
+/// Adds zeros for the outputs that have no value, after checking that nothing else is missing.
+void complete(NamedArrays& arrays, const runtime::Signature& signature,
+              const std::map<std::string, std::string>& files) {
+  const std::vector<runtime::Slot> symbols = runtime::infer_symbols(signature, arrays, 0);
+  for (const auto& file : files) {
+    const auto found =
+        std::ranges::find(signature.parameters, file.first, &runtime::Parameter::name);
+    if (found == signature.parameters.end() || !found->is_written) {
+      fail(ErrorKind::kArgument, "`{}` is not an output of {}", file.first, signature.text());
+    }
+  }
+  for (const runtime::Parameter& parameter : signature.parameters) {
+    if (arrays.contains(parameter.name)) continue;
+    if (!files.contains(parameter.name)) {
+      fail(ErrorKind::kArgument, "{} needs {} {}=...", signature.text(),
+           parameter.is_written ? "-o" : "-i", parameter.name);
+    }
+    std::vector<int64_t> shape;
+    for (const runtime::Formula& extent : parameter.shape)
+      shape.push_back(extent.evaluate(symbols.data()));
+    arrays[parameter.name] = Array(parameter.dtype, shape);
+  }
+}
+
+std::vector<runtime::Argument> arguments_for(const runtime::Signature& signature,
+                                             const NamedArrays& arrays) {
+  std::vector<runtime::Argument> arguments;
+  for (const runtime::Parameter& parameter : signature.parameters) {
+    if (!parameter.is_constant) arguments.emplace_back(arrays.at(parameter.name));
+  }
+  return arguments;
+}
+
+std::string result_text(runtime::Slot result, DType dtype) {
+  if (dtype.is_float()) return fmt::format("{}", result.real);
+  return dtype.is_signed() ? std::to_string(result.integer)
+                           : std::to_string(static_cast<uint64_t>(result.integer));
+}
+
+}  // namespace
+
+void tune_command(const Options& options) {
+  print_text(tune_program(Program(options), options, read_values(options.inputs)).trace());
+}
+
+void run_command(const Options& options) {
+  const Program program(options);
+  const std::string& entry = program.options.entry;
+  const runtime::Signature signature = signature_of(program.module.functions.at(entry));
+  const std::map<std::string, std::string> files = split_pairs(options.outputs);
+  const NamedArrays inputs = read_values(options.inputs);
+  NamedArrays arrays = program.options.constants;
+  arrays.insert(inputs.begin(), inputs.end());
+  complete(arrays, signature, files);
+
+  runtime::Slot result{};
+  if (options.interpret) {
+    result = interpret(program.module, entry, arguments_for(signature, arrays));
+  } else {
+    const Kernel kernel = options.seconds ? tune_program(program, options, inputs)
+                                          : compile(program.module, program.options);
+    result = kernel.executable().call(arguments_for(kernel.signature(), arrays));
+  }
+  for (const auto& [name, path] : files) write_npy(path, arrays.at(name));
+  if (!signature.result.is_void()) print_text(result_text(result, signature.result));
+}
+
+void show_command(const Options& options) {
+  const Program program(options);
+  const Kernel kernel = compile(program.module, program.options);
+  print_text(options.trace      ? kernel.trace()
+             : options.lowered  ? lowered_script(kernel)
+             : options.assembly ? kernel.source()
+                                : kernel.script());
+}
+
+void doctor_command() {
+  const auto report = [](const char* topic, const std::string& text) {
+    print_text(fmt::format("{:12}{}", topic, text));
+  };
+  report("version", fmt::format("{}, with LLVM {}", TILEWRIGHT_VERSION, llvm_version()));
+  const Target target = Target::host();
+  report("processor", fmt::format("{}, {} vector registers of {} bits", target.cpu,
+                                  target.vector_registers, target.vector_bits));
+  report("caches", fmt::format("{} KB L1, {} KB L2", target.l1_bytes >> 10, target.l2_bytes >> 10));
+  report("threads", std::to_string(target.threads));
+
+  const Module module = parse_module(R"(
+@T.prim_func
+def main(A: T.Buffer((1000,), "float32"), B: T.Buffer((1000,), "float32")):
+    for i in T.parallel(1000):
+        B[i] = T.exp(A[i])
+)");
+  const Kernel kernel = compile(module);
+  report("compiler", "works");
+  Measurer measurer({.module = module, .entry = kernel.entry()});
+  if (const std::optional<Failure> failure = measurer.check(kernel.executable().image())) {
+    fail(ErrorKind::kRuntime, "a test kernel failed in the worker: {}: {}",
+         spelling(failure->reason), failure->detail);
+  }
+  report("worker", "works");
+  report("ceiling", fmt::format("{:.0f} GFLOP/s in float32", measure_peak_flops(target) * 1e-9));
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,75 @@
+// The `tilewright` command.
+#include <cstdio>
+#include <exception>
+
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+
+namespace tilewright::cli {
+namespace {
+
+void add_pairs(CLI::App& command, const char* names, std::vector<std::string>& pairs,
+               const char* form, const char* help) {
+  command.add_option(names, pairs, help)->type_name(form)->allow_extra_args(false);
+}
+
+/// A subcommand that works on a program.
+CLI::App& add_command(CLI::App& app, const char* name, const char* help, Options& options,
+                      void (*run)(const Options&)) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.add_option("file", options.file, "A TVMScript file, which is read and never executed")
+      ->required();
+  command.add_option("--function", options.function, "The function, if the file has several");
+  add_pairs(command, "--constant", options.constants, "NAME=FILE", "Bind an array ahead of time");
+  command.callback([&options, run] { run(options); });
+  return command;
+}
+
+void describe(CLI::App& app, Options& options) {
+  app.set_version_flag("--version", TILEWRIGHT_VERSION);
+  app.require_subcommand(1);
+
+  CLI::App& tune =
+      add_command(app, "tune", "Search for the fastest schedule", options, tune_command);
+  tune.add_option("--seconds", options.seconds, "How long to search");
+  tune.add_option("--trials", options.trials, "How many candidates to measure");
+  tune.add_option("--seed", options.seed, "The seed of the search and of its data");
+  add_pairs(tune, "-i,--input", options.inputs, "NAME=VALUE", "Real data: a .npy file or a number");
+
+  CLI::App& run = add_command(app, "run", "Run a program on .npy files", options, run_command);
+  add_pairs(run, "-i,--input", options.inputs, "NAME=VALUE",
+            "An argument: a .npy file or a number");
+  add_pairs(run, "-o,--output", options.outputs, "NAME=FILE", "Where to save an output");
+  CLI::Option* tuned =
+      run.add_option("--tune", options.seconds, "Tune first")->type_name("SECONDS");
+  run.add_flag("--interpret", options.interpret, "Use the reference interpreter")->excludes(tuned);
+
+  CLI::App& show =
+      add_command(app, "show", "Print a program as it is scheduled", options, show_command);
+  CLI::App& form = *show.add_option_group("In its place")->require_option(0, 1);
+  form.add_flag("--trace", options.trace, "Print the schedule");
+  form.add_flag("--lowered", options.lowered, "Print the flat loops that code is made from");
+  form.add_flag("--assembly", options.assembly, "Print the machine code");
+
+  app.add_subcommand("doctor", "Describe this machine and check the installation")
+      ->callback(doctor_command);
+}
+
+}  // namespace
+}  // namespace tilewright::cli
+
+int main(int argc, char** argv) {
+  CLI::App app("Compiles and tunes tensor programs.", "tilewright");
+  tilewright::cli::Options options;
+  try {
+    tilewright::cli::describe(app, options);
+    app.parse(argc, argv);
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tilewright: %s\n", error.what());
+    return 1;
+  }
+}
