@@ -17,4 +17,5 @@ for value in vars(core).values():
 
 generator = StubGen(core, quiet=True)
 generator.put(core)
-(folder / "_core.pyi").write_text(generator.get())
+# A binding that returns `nb::object` returns something whose type depends on its arguments.
+(folder / "_core.pyi").write_text(generator.get().replace(") -> object:", ") -> Any:"))

@@ -5,8 +5,9 @@ namespace tilewright::python {
 void define_property(nb::handle type, const std::string& name, nb::object (*get)(nb::handle)) {
   if (nb::cast<bool>(type.attr("__dict__").attr("__contains__")(name))) return;
   const nb::handle property(reinterpret_cast<PyObject*>(&PyProperty_Type));
-  type.attr(name.c_str()) = property(nb::cpp_function(get, nb::is_method(), nb::is_getter(),
-                                                      nb::sig("def get(self, /) -> typing.Any")));
+  const std::string signature = "def " + name + "(self, /) -> typing.Any";
+  type.attr(name.c_str()) =
+      property(nb::cpp_function(get, nb::is_method(), nb::is_getter(), nb::sig(signature.c_str())));
 }
 
 void bind_printing(nb::handle type, std::string (*print)(nb::handle)) {
@@ -30,8 +31,11 @@ void bind_names(nb::module_& module) {
   nb::dict members;
   members["__module__"] = module.attr("__name__");
   members["__doc__"] = "A name. It is a string that also has TVM's fields for it.";
-  members["name"] = members["name_hint"] = members["thread_tag"] = nb::builtins()["property"](text);
-  module.attr("GlobalVar") = nb::builtins()["type"]("GlobalVar", nb::make_tuple(text), members);
+  const nb::object type = nb::builtins()["type"]("GlobalVar", nb::make_tuple(text), members);
+  for (const char* field : {"name", "name_hint", "thread_tag"}) {
+    define_property(type, field, [](nb::handle self) -> nb::object { return nb::str(self); });
+  }
+  module.attr("GlobalVar") = type;
 }
 
 nb::object named(const std::string& name) {
