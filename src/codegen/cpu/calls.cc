@@ -2,6 +2,7 @@
 #include <llvm/IR/Module.h>
 
 #include "tilewright/codegen/cpu/emitter.h"
+#include "tilewright/codegen/cpu/maths.h"
 #include "tilewright/ir/build.h"
 
 namespace tilewright::cpu {
@@ -78,6 +79,9 @@ Emitter::Value* Emitter::emit_maths(Op op, llvm::ArrayRef<Value*> args) {
   llvm::Type* type = x->getType();
   if (const llvm::Intrinsic::ID id = intrinsic_for(op))
     return builder_.CreateIntrinsic(id, {type}, args);
+  if (Value* inlined =
+          type->getScalarType()->isFloatTy() ? inline_maths(builder_, target_, op, x) : nullptr)
+    return inlined;
   Value* one = llvm::ConstantFP::get(type, 1);
   switch (op) {
     case Op::kRsqrt: return builder_.CreateFDiv(one, emit_maths(Op::kSqrt, {x}));
