@@ -96,8 +96,8 @@ def depthwise_conv2d_nhwc(
     in_dtype: str = "float32",
     out_dtype: str = "float32",
 ) -> Tensors:
-    data = te.placeholder((N, H, W, C), in_dtype)
-    weight = te.placeholder((factor, kernel_size, kernel_size, C), in_dtype)
+    data = te.placeholder((N, H, W, C), in_dtype, "inputs")
+    weight = te.placeholder((factor, kernel_size, kernel_size, C), in_dtype, "weight")
     rows, columns = windows_over((H, W), [kernel_size] * 2, stride, padding, dilation)
     source = padded(data, Layout(data, "NHWC"), (rows, columns), "PadInput")
     rh, rw = (te.reduce_axis((0, kernel_size), name) for name in ("rh", "rw"))

@@ -19,7 +19,7 @@ bool is_tile_loop(const For& loop) {
 /// Looks under a statement for a guard that depends on its tile loops and on nothing else in it.
 class EdgeFinder : public Visitor {
  public:
-  explicit EdgeFinder(Analyzer& analyzer) : analyzer_(analyzer) {}
+  explicit EdgeFinder(Analyzer& analyzer) : outside_(analyzer), inside_(analyzer) {}
 
   /// An undecided condition: that the guard holds in all of a tile, or else in any of it.
   Expr find(const Stmt& stmt) {
@@ -33,6 +33,7 @@ class EdgeFinder : public Visitor {
     if (edge_) return;
     if (const auto* loop = stmt.as<For>()) {
       inner_.insert(loop->var);
+      inside_.bind(*loop);
       if (is_tile_loop(*loop))
         tile_[loop->var] = {*as_int(loop->min), *as_int(loop->min) + *as_int(loop->extent) - 1};
     } else if (const auto* let = stmt.as<Let>()) {
@@ -45,7 +46,7 @@ class EdgeFinder : public Visitor {
 
  private:
   void consider(const Expr& guard) {
-    const std::optional<Sum> slack = edge_ ? std::nullopt : slack_of(analyzer_, guard);
+    const std::optional<Sum> slack = edge_ ? std::nullopt : slack_of(inside_, guard);
     if (!slack) return;
     Sum outer{{}, slack->constant};
     arith::Interval spread{0, 0};
@@ -60,15 +61,16 @@ class EdgeFinder : public Visitor {
     }
     if (spread.is_point() || outer.is_constant()) return;
     for (const int64_t offset : {spread.lo, spread.hi}) {
-      const Expr condition = analyzer_.simplify(ge(analyzer_.expr(outer, kInt64) + offset, 0));
-      if (!as_int(condition) && analyzer_.is_exact(condition)) {
+      const Expr condition = outside_.simplify(ge(outside_.expr(outer, kInt64) + offset, 0));
+      if (!as_int(condition) && outside_.is_exact(condition)) {
         edge_ = condition;
         return;
       }
     }
   }
 
-  Analyzer& analyzer_;
+  Analyzer& outside_;
+  Analyzer inside_;  // It also knows the loops under the statement.
   VarSet inner_;
   std::unordered_map<Var, arith::Interval> tile_;
   Expr edge_;

@@ -295,8 +295,7 @@ std::vector<TilePlan> plans_for(const Contraction& contraction, const TileShape&
 }
 
 /// Sizes are given as parts of the whole, so that plans with different tiles can be neighbours.
-std::vector<int64_t> knobs_of(const Contraction& contraction, const TilePlan& plan,
-                              int64_t shape_number) {
+std::vector<int64_t> knobs_of(const Contraction& contraction, const TilePlan& plan) {
   const std::vector<Axis>& all = contraction.nest().axes;
   const TileAxes& axes = *plan.shape->axes;
   const auto parts = [](int64_t size, int64_t whole) {
@@ -312,7 +311,8 @@ std::vector<int64_t> knobs_of(const Contraction& contraction, const TilePlan& pl
                                ? 0
                                : std::ranges::count_if(depths_for(contraction, *plan.shape),
                                                        [&](int64_t d) { return d >= plan.depth; });
-  return {shape_number,
+  return {static_cast<int64_t>(axes.column * kMaxAxes + axes.row.value_or(axes.column)),
+ plan.shape->rows * 100 + plan.shape->vectors,
           static_cast<int64_t>(plan.cut) * 4 + parts(plan.task_rows, rows),
           parts(plan.task_panels, ceil_div(all[axes.column].extent, plan.shape->width())),
           plan.columns_first ? 1 : 0,
@@ -355,7 +355,7 @@ Stage register_tiles(const Group& group, const Target& target) {
     for (const TilePlan& plan : plans_for(contraction, shape)) {
       stage.push_back(
           {estimate_cycles(contraction, plan),
-           knobs_of(contraction, plan, &shape - space->shapes.data()),
+           knobs_of(contraction, plan),
            [space, plan](Schedule& sch) { apply_plan(sch, space->contraction, plan); }});
     }
   }
