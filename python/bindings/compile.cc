@@ -54,10 +54,10 @@ Kernel tune_program(nb::handle program, nb::handle target, std::optional<double>
       .trials = trials,
       .inputs = arrays_from(inputs, "inputs"),
       .seed = seed,
-      .progress = [progress](TuneProgress state) {
+      .progress = [progress](const TuneProgress& state) {
         const nb::gil_scoped_acquire lock;
         check_signals();
-        if (!progress.is_none()) progress(std::move(state));
+        if (!progress.is_none()) progress(nb::cast(state, nb::rv_policy::copy));
       }};
   const nb::gil_scoped_release unlock;
   return tune(module, options);

@@ -1,13 +1,18 @@
 """The Python front door to tuning: its options, progress and interruption."""
 
+import ctypes
 import os
+import select
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import tilewright as tw
 from tilewright import te, workloads
+from tilewright.script import tir as T
 
 MATMUL = te.create_prim_func(workloads.matmul(24, 40, 32))
 
@@ -38,6 +43,35 @@ def test_ctrl_c_ends_the_search_and_its_worker():
     with pytest.raises(KeyboardInterrupt):
         tw.tune(MATMUL, seconds=60, progress=interrupt)
     assert not workers()
+
+
+def test_the_worker_dies_with_its_parent():
+    code = """
+import os, signal
+import tilewright as tw
+from tilewright import te, workloads
+
+def die(state):
+    if state.best_time:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+tw.tune(te.create_prim_func(workloads.matmul(24, 40, 32)), progress=die)
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
+        assert parent.wait() == -signal.SIGKILL
+        # The worker inherited the pipe, which ends only once it has gone too.
+        assert select.select([parent.stdout], [], [], 20)[0]
+        assert parent.stdout.read() == b""
+
+
+def test_the_worker_finds_a_library_that_the_user_loaded():
+    library = ctypes.CDLL("libzstd.so.1", ctypes.RTLD_GLOBAL)
+
+    @T.prim_func
+    def version() -> T.int32:
+        return T.call_extern("int32", "ZSTD_versionNumber")
+
+    assert tw.tune(version, trials=1)() == library.ZSTD_versionNumber()
 
 
 def test_no_bar_is_drawn_without_a_terminal(capsys):

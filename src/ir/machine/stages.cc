@@ -114,7 +114,7 @@ Stage make_stage(const Stmt& stmt, const UseFinder& finder,
                           const For* loop = node.as<For>();
                           if (!loop || !pin_of.contains(loop->var)) return node;
                           // The part of the loop's range that is at the pin, if any.
-                          const Expr pin = pin_of.at(loop->var);
+                          const Expr& pin = pin_of.at(loop->var);
                           For pinned = *loop;
                           pinned.min = pin;
                           pinned.extent = cast(
