@@ -30,7 +30,27 @@ void construct(Stmt* self, Stmt made) { new (self) Stmt(std::move(made)); }
 constexpr std::array<std::pair<const char*, int>, 4> kIterTypes{
     {{"DataPar", 0}, {"CommReduce", 2}, {"Ordered", 3}, {"Opaque", 4}}};
 
+/// A tensor with its first indices, as in `A[i]` on the way to `A[i][j]`.
+struct TensorSlice {
+  Buffer tensor;
+  std::vector<script::Value> indices;
+};
+
+nb::object subscript(TensorSlice slice, nb::handle index) {
+  const script::Value value = value_from(index);
+  const auto* tuple = value.as<script::Sequence>();
+  for (const script::Value& item : tuple ? tuple->items : std::vector{value})
+    slice.indices.push_back(item);
+  if (slice.tensor->producer && slice.indices.size() < slice.tensor->shape.size())
+    return nb::cast(std::move(slice));
+  return value_to_python(
+      *script::subscript(slice.tensor, script::Sequence{std::move(slice.indices)}));
+}
+
 void bind_buffer(nb::module_& module) {
+  nb::class_<TensorSlice> slices(module, "TensorSlice",
+                                 "A tensor that has only some of its indices.");
+  slices.def("__getitem__", subscript).attr("__iter__") = nb::none();
   nb::class_<Buffer> type(module, "Buffer", "A shaped view of memory, or a `te` tensor.");
   type.def_prop_ro(
           "elem_offset",
@@ -39,9 +59,7 @@ void bind_buffer(nb::module_& module) {
       .def("scope", [](const Buffer& self) { return self->scope; })
       .def(
           "__getitem__",
-          [](const Buffer& self, nb::handle index) {
-            return value_to_python(*script::subscript(self, value_from(index)));
-          },
+          [](const Buffer& self, nb::handle index) { return subscript({self}, index); },
           nb::sig("def __getitem__(self, index: object, /) -> typing.Any"))
       .def("__call__",
            [](const Buffer& self, const nb::args& indices) {

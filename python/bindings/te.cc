@@ -100,6 +100,18 @@ void bind_te(nb::module_& module) {
                             script::to_attributes(value_from(attributes))});
       },
       "name"_a, "tag"_a, "axes"_a, "body"_a.none(), "attrs"_a.none());
+  module.def(
+      "external",
+      [](std::string name, std::string tag, const Stmt& code, std::vector<Buffer> operands,
+         std::vector<Buffer> results, nb::handle attributes) {
+        return te::external({.name = std::move(name),
+                             .tag = std::move(tag),
+                             .attributes = script::to_attributes(value_from(attributes)),
+                             .code = code,
+                             .operands = std::move(operands),
+                             .results = std::move(results)});
+      },
+      "name"_a, "tag"_a, "code"_a, "operands"_a, "results"_a, "attrs"_a.none());
   module.def("reduce", reduce, "lhs"_a, "rhs"_a, "result"_a, "identity"_a, "source"_a, "axes"_a,
              "where"_a.none(), "init"_a.none());
   module.def("create_prim_func", te::create_prim_func, "ops"_a,

@@ -14,6 +14,7 @@ __all__ = [
     "comm_reducer",
     "compute",
     "create_prim_func",
+    "extern",
     "max",
     "min",
     "placeholder",
@@ -73,6 +74,34 @@ def compute(
     axes = [_core.spatial_axis(extent, axis) for extent, axis in zip(extents, names, strict=True)]
     outputs = _core.compute(name, tag, axes, fcompute(*(axis.var for axis in axes)), attrs)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def extern(
+    shape: Sequence[Any],
+    inputs: Sequence[Tensor],
+    fcompute: Callable[[list[Tensor], list[Tensor]], Any],
+    name: str = "extern",
+    dtype: str | Sequence[str] | None = None,
+    tag: str = "",
+    attrs: dict[str, Any] | None = None,
+) -> Any:
+    """The tensor that the call or statement `fcompute(inputs, outputs)` fills.
+
+    A list of shapes makes a list of tensors. Their type is by default that of the inputs.
+    """
+    shapes = shape if shape and isinstance(shape[0], Sequence) else [shape]
+    if dtype is None and len({tensor.dtype for tensor in inputs}) != 1:
+        raise _core.ArgumentError(f"`{name}` needs a `dtype`, since its inputs do not share one")
+    given = dtype or inputs[0].dtype
+    dtypes = [given] * len(shapes) if isinstance(given, str) else given
+    results = [
+        _core.declare_buffer(shape=each, dtype=kind, name=name)
+        for each, kind in zip(shapes, dtypes, strict=True)
+    ]
+    code = fcompute(list(inputs), results)
+    statement = code if isinstance(code, _core.Stmt) else _core.Evaluate(code)
+    outputs = _core.external(name, tag, statement, inputs, results, attrs)
+    return outputs[0] if len(outputs) == 1 else outputs
 
 
 def comm_reducer(

@@ -42,8 +42,8 @@ const std::unordered_map<std::string_view, ResultRule> kIntrinsics{
 /// The families whose members take their type as an argument, and are void without one.
 bool is_device_family(std::string_view name) {
   const std::string_view head = name.substr(0, name.find_first_of("._"));
-  return head == "ptx" || head == "cuda" || name == "mma_fill" || name == "mma_store" ||
-         name == "create_barriers";
+  return head == "ptx" || head == "cuda" || head == "metal" || name == "mma_fill" ||
+         name == "mma_store" || name == "create_barriers";
 }
 
 const Value* dtype_keyword(const Invocation& call) {

@@ -114,10 +114,10 @@ class FunctionMaker {
       const Operation& operation = *output_of(step.tensor).first;
       if (step.is_ready) {
         add_stage(operation, step.tensor->shape);
-      } else if (operation.body.empty() && !buffers_.contains(output_of(step.tensor))) {
+      } else if (operation.outputs() == 0 && !buffers_.contains(output_of(step.tensor))) {
         fail(ErrorKind::kProgram, "the placeholder `{}` is read, but is not among the arguments",
              operation.name);
-      } else if (!operation.body.empty() && visited_.insert(&operation).second) {
+      } else if (operation.outputs() > 0 && visited_.insert(&operation).second) {
         steps.push_back({step.tensor, true});
         const std::vector<Tensor> inputs = inputs_of(operation);
         for (auto input = inputs.rbegin(); input != inputs.rend(); ++input)
@@ -128,14 +128,18 @@ class FunctionMaker {
 
   void add_stage(const Operation& operation, const std::vector<Expr>& shape) {
     std::vector<Buffer> outputs;
-    for (size_t i = 0; i < operation.body.size(); ++i) {
+    for (size_t i = 0; i < operation.outputs(); ++i) {
       Buffer& buffer = buffers_[{&operation, i}];
       if (!buffer) {
-        buffer = new_buffer(output_name(operation, i), operation.body[i].dtype(), shape);
+        const std::string name = operation.output_name(i);
+        buffer = operation.code
+                     ? new_buffer(name, operation.results[i]->dtype, operation.results[i]->shape)
+                     : new_buffer(name, operation.body[i].dtype(), shape);
         root_.allocations.push_back(buffer);
       }
       outputs.push_back(buffer);
     }
+    if (operation.code) return stages_.push_back(external_stage(operation, outputs));
     const auto buffer_of = [&](const Tensor& tensor) { return buffers_.at(output_of(tensor)); };
     Translator translator(buffer_of);
     std::vector<IterVar> loops = new_loops(operation.axes, translator);
@@ -145,7 +149,7 @@ class FunctionMaker {
     } else {
       for (size_t i = 0; i < outputs.size(); ++i) {
         Block block =
-            new_block(output_name(operation, i), operation, operation.axes, loops, translator);
+            new_block(operation.output_name(i), operation, operation.axes, loops, translator);
         block.body =
             store(outputs[i], position(block, outputs[i]), translator.mutate(operation.body[i]));
         blocks.push_back(arith::with_inferred_regions(std::move(block)));
@@ -154,8 +158,19 @@ class FunctionMaker {
     stages_.push_back(nest(loops, seq(std::move(blocks))));
   }
 
-  static std::string output_name(const Operation& operation, size_t i) {
-    return operation.body.size() == 1 ? operation.name : fmt::format("{}_v{}", operation.name, i);
+  /// One block with no axes, which reads and writes its buffers whole.
+  Stmt external_stage(const Operation& operation, const std::vector<Buffer>& outputs) {
+    Block block{.name = block_names_(operation.name), .annotations = operation.attributes};
+    BufferMap buffers;
+    for (const Tensor& operand : operation.operands) {
+      const auto [entry, is_new] = buffers.emplace(operand, buffers_.at(output_of(operand)));
+      if (is_new) block.reads.push_back(whole_region(entry->second));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      block.writes.push_back(whole_region(buffers[operation.results[i]] = outputs[i]));
+    }
+    block.body = clone(replace_buffers(operation.code, buffers));
+    return block;
   }
 
   /// One loop variable for each axis. Until a block is made, the axis stands for it.

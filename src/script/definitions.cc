@@ -8,6 +8,7 @@
 #include "tilewright/script/builtins.h"
 #include "tilewright/script/calls.h"
 #include "tilewright/script/elaborator.h"
+#include "tilewright/script/lexer.h"
 #include "tilewright/script/limits.h"
 
 namespace tilewright::script {
@@ -225,6 +226,39 @@ void Elaborator::declare_symbols(const Syntax& body) {
   }
 }
 
+/// A signature cannot mention a symbol before it exists, so it may hold a formula as a string.
+Value Elaborator::with_extents_read(const Value& type) {
+  const auto* written = type.as<Shared<Directive>>();
+  if (!written) return type;
+  Directive directive = **written;
+  const auto read_items = [&](Value& argument) {
+    auto* extents = std::get_if<Sequence>(&argument.data);
+    for (Value& item : extents ? std::span(extents->items) : std::span<Value>()) {
+      const auto* text = item.as<std::string>();
+      if (text && !is_name(*text)) item = read_extent(*text);
+    }
+  };
+  for (Value& argument : directive.arguments.positional) read_items(argument);
+  for (Keyword& keyword : directive.arguments.keywords) read_items(keyword.value);
+  return Shared(std::move(directive));
+}
+
+Value Elaborator::read_extent(const std::string& text) {
+  const auto source =
+      std::make_shared<const Source>(Source{frame_.tree->source().path + ": an extent", text});
+  const auto tree = std::make_shared<const SyntaxTree>(source, 1);
+  const DType dtype = text.find("int64") == std::string::npos ? kInt32 : kInt64;
+  for (std::vector<const Syntax*> pending{&tree->root()}; !pending.empty();) {
+    const Syntax* node = pending.back();
+    pending.pop_back();
+    if (!node || node->form == Form::kAttribute) continue;
+    if (node->form == Form::kName) builder_->symbol(std::string(node->text), dtype);
+    pending.insert(pending.end(), node->parts.begin(), node->parts.end());
+  }
+  return in_frame(new_frame(tree, nullptr, nullptr, tree->root()),
+                  [&] { return evaluate(tree->root()); });
+}
+
 DType Elaborator::result_type(const Syntax& node) {
   const Value type = evaluate(node.parts[3]);
   if (type.is_none()) return kVoid;
@@ -239,7 +273,7 @@ PrimFunc Elaborator::function(const Syntax& node, const Options& options) {
     if (param->form == Form::kVariadic)
       reject(*param, "a function's parameters are listed one by one");
     if (!param->parts[0]) reject(*param, fmt::format("`{}` needs a type", param->text));
-    const Value type = evaluate((*param)[0]);
+    const Value type = with_extents_read(evaluate((*param)[0]));
     at_ = param->parts[0];
     frame_.names->bind({param->text, built.add_parameter(std::string(param->text), type)});
     undeclared_.erase(param->text);

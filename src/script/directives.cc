@@ -60,7 +60,7 @@ LoopKind loop_kind(std::string_view name) {
 Parameters loop_parameters(const Invocation& call) {
   if (call.name == "range") return call.bind(1, {"start", "stop", "step", "annotations"});
   if (call.name != "thread_binding") {
-    return call.bind(1, {"start", "stop", "annotations", "step", "dtype"});
+    return call.bind(1, {"start", "stop", "annotations", "step", "dtype", "unroll"});
   }
   const std::vector<Value>& given = call.arguments.positional;
   if (given.size() == 2 && given[1].as<std::string>()) {
@@ -172,6 +172,8 @@ Value FunctionBuilder::loop(const Request& request) {
     if (as_int(fields.step).value_or(1) < 1) expected("a positive step", p["step"]);
     if (p["step"].is_plain_number() && is_int(fields.step, 1)) fields.step = {};
   }
+  if (truth(p["unroll"]).value_or(false))
+    fields.annotations["pragma_unroll"] = to_attribute(p["unroll"]);
   if (fields.kind == LoopKind::kThreadBinding) {
     if (p["thread"].is_none()) request.reject("needs `thread`");
     fields.thread = to_string(p["thread"]);
@@ -335,7 +337,7 @@ std::vector<Expr> FunctionBuilder::extents_from(const Value& value, DType dtype)
 }
 
 Buffer FunctionBuilder::buffer_from(const std::string& name, const Parameters& p,
-                                    std::vector<Expr> shape, DType dtype) {
+                                    std::vector<Expr> shape, DType dtype, bool is_allocated) {
   if (!p["shape"].is_none()) shape = extents_from(p["shape"], kInt32);
   const DType index_type = shape.empty() ? kInt32 : shape[0].dtype();
   for (const Expr& extent : shape) {
@@ -367,7 +369,7 @@ Buffer FunctionBuilder::buffer_from(const std::string& name, const Parameters& p
     buffer.elem_offset =
         symbol_name ? symbol(*symbol_name, index_type) : to_index(p["elem_offset"]);
     if (is_int(buffer.elem_offset, 0)) buffer.elem_offset = {};
-  } else if (factor > 0) {
+  } else if (factor > 0 && !is_allocated) {
     buffer.elem_offset = Var(name + "_elem_offset", index_type);
   }
   for (const Value& item : to_items(p["axis_separators"])) {
@@ -423,7 +425,7 @@ Value FunctionBuilder::match_buffer(const Request& request) {
 
 Value FunctionBuilder::alloc_buffer(const Request& request) {
   const Parameters p = request.bind(1, {TW_BUFFER_PARAMETERS});
-  Buffer buffer = buffer_from(request.name_at(0, "buffer"), p, {}, kFloat32);
+  Buffer buffer = buffer_from(request.name_at(0, "buffer"), p, {}, kFloat32, true);
   if (request.use == Use::kWith || (is_tirx_ && request.name == "alloc_buffer")) {
     open(Allocate{buffer, {}, to_attributes(p["annotations"])});
   } else {
@@ -449,7 +451,8 @@ Value FunctionBuilder::allocate(const Request& request) {
 
 Value FunctionBuilder::decl_buffer(const Request& request) {
   const Parameters p = request.bind(1, {TW_BUFFER_PARAMETERS});
-  const Buffer buffer = buffer_from(request.name_at(0, "buffer"), p, {}, kFloat32);
+  const Buffer buffer =
+      buffer_from(request.name_at(0, "buffer"), p, {}, kFloat32, p["data"].is_none());
   if (p["data"].is_none()) {
     open(Allocate{buffer});
   } else {

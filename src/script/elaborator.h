@@ -147,6 +147,8 @@ class Elaborator {
   Value define(const Syntax& node, const Value& decorator, Options options);
   PrimFunc function(const Syntax& node, const Options& options);
   void declare_symbols(const Syntax& body);
+  Value with_extents_read(const Value& type);
+  Value read_extent(const std::string& text);
   DType result_type(const Syntax& node);
   Module module(const Syntax& node, const Options& options);
   Value expand(const Macro& macro, const Arguments& arguments, const Syntax& site, int64_t weight);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <limits>
 
 #include "tilewright/arith/analyzer.h"
 #include "tilewright/ir/build.h"
@@ -23,10 +24,12 @@ std::string quote(DType dtype) { return tilewright::quote(dtype.name()); }
 std::string float_text(double value, DType dtype) {
   if (std::isnan(value)) return "\"nan\"";
   if (std::isinf(value)) return value > 0 ? "\"inf\"" : "\"-inf\"";
-  std::string text = fmt::format("{}", static_cast<float>(value));
+  std::string text = fmt::format("{}", dtype == kFloat64 ? 0 : static_cast<float>(value));
   double read = 0;
   std::from_chars(text.data(), text.data() + text.size(), read);
-  if (dtype == kFloat64 || static_cast<float>(read) != value) text = fmt::format("{}", value);
+  const bool is_in_range = std::abs(read) <= std::numeric_limits<float>::max();
+  if (dtype == kFloat64 || !is_in_range || static_cast<float>(read) != value)
+    text = fmt::format("{}", value);
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 

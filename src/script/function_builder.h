@@ -90,8 +90,10 @@ class FunctionBuilder {
   Stmt finish_block(OpenBlock opened, Stmt body);
   /// The block that a directive describes. With `needs_written`, the implicit root will not do.
   OpenBlock& described_block(const Request& request, bool needs_written);
+  /// `shape` and `dtype` are the defaults. A new allocation starts at offset 0, whatever its
+  /// factor.
   Buffer buffer_from(const std::string& name, const Parameters& p, std::vector<Expr> shape,
-                     DType dtype);
+                     DType dtype, bool is_allocated = false);
   std::vector<Expr> extents_from(const Value& value, DType dtype);
   Var open_loop(For loop, const std::string& name, std::optional<DType> dtype = {});
   Expr add_axis(const Request& request, size_t i, IterKind kind, const Range& domain,

@@ -133,7 +133,7 @@ class Printer : public ExprPrinter {
   }
 
   /// A buffer's shape, type and whatever else differs from the default. Names the buffer.
-  std::string layout(const Buffer& buffer, bool shows_type,
+  std::string layout(const Buffer& buffer, bool shows_type, bool is_allocated = false,
                      std::string_view usual_scope = "global") {
     std::string text = tuple(buffer->shape);
     if (shows_type || buffer->dtype != kFloat32) append(text, quote(buffer->dtype.name()));
@@ -142,7 +142,8 @@ class Printer : public ExprPrinter {
     if (!buffer->strides.empty()) append(text, "strides=" + tuple(buffer->strides));
     const Var offset = Var::from(buffer->elem_offset);
     const DType index_type = buffer->shape.empty() ? kInt32 : buffer->shape[0].dtype();
-    const bool owns_offset = offset && !has_name(offset) && offset.dtype() == index_type;
+    const bool owns_offset =
+        !is_allocated && offset && !has_name(offset) && offset.dtype() == index_type;
     if (!owns_offset && (buffer->elem_offset || buffer->offset_factor != 1)) {
       append(text, "elem_offset=" + (buffer->elem_offset ? expr(buffer->elem_offset) : "0"));
     }
@@ -162,7 +163,7 @@ class Printer : public ExprPrinter {
 
   void declaration(const Buffer& buffer, std::string_view directive,
                    const std::string& first = {}) {
-    const std::string text = layout(buffer, false);
+    const std::string text = layout(buffer, false, first.empty());
     line("{} = T.{}({}{})", name(buffer), directive, first, text);
   }
 
@@ -301,8 +302,8 @@ class Printer : public ExprPrinter {
     for (const Buffer& buffer : node.allocations) declaration(buffer, "sblock_alloc_buffer");
     for (const MatchBuffer& match : node.matches) {
       const std::string source = region(match.source);
-      const std::string text =
-          layout(match.buffer, match.source.buffer->dtype != kFloat32, match.source.buffer->scope);
+      const std::string text = layout(match.buffer, match.source.buffer->dtype != kFloat32, false,
+                                      match.source.buffer->scope);
       line("{} = T.match_buffer({}, {})", name(match.buffer), source, text);
     }
     const std::string buffers = take();
@@ -415,7 +416,7 @@ class Printer : public ExprPrinter {
                          names, true);
         },
         [&](const Allocate& node) {
-          std::string text = layout(node.buffer, false);
+          std::string text = layout(node.buffer, false, true);
           if (!node.annotations.empty())
             append(text, "annotations=" + attributes(node.annotations));
           return binding(name(node.buffer), "T.alloc_buffer(" + text + ")", node.body, names,

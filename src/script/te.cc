@@ -48,6 +48,10 @@ void check_reductions(const Operation& operation) {
 
 }  // namespace
 
+std::string Operation::output_name(size_t output) const {
+  return outputs() == 1 ? name : fmt::format("{}_v{}", name, output);
+}
+
 const Producer& producer_of(const Tensor& tensor) {
   if (!tensor->producer) {
     fail(ErrorKind::kProgram, "`{}` is a buffer, not a tensor from `placeholder` or `compute`",
@@ -57,6 +61,7 @@ const Producer& producer_of(const Tensor& tensor) {
 }
 
 std::vector<Tensor> inputs_of(const Operation& operation) {
+  if (operation.code) return operation.operands;
   std::vector<Tensor> inputs;
   std::unordered_set<Tensor> seen;
   const auto note = [&](const Load& element) {
@@ -93,9 +98,8 @@ std::vector<Tensor> compute(Operation operation) {
   const auto shared = std::make_shared<const Operation>(std::move(operation));
   std::vector<Tensor> outputs;
   for (size_t i = 0; i < shared->body.size(); ++i) {
-    std::string name =
-        shared->body.size() == 1 ? shared->name : fmt::format("{}_v{}", shared->name, i);
-    outputs.push_back(make_tensor(std::move(name), shared->body[i].dtype(), shape, {shared, i}));
+    outputs.push_back(
+        make_tensor(shared->output_name(i), shared->body[i].dtype(), shape, {shared, i}));
   }
   return outputs;
 }
@@ -110,6 +114,19 @@ Tensor compute(const std::vector<Expr>& shape, std::string name,
   }
   operation.body = {formula(indices)};
   return compute(std::move(operation))[0];
+}
+
+std::vector<Tensor> external(Operation operation) {
+  TW_ASSERT(operation.code);
+  if (operation.results.empty()) fail(ErrorKind::kProgram, "`{}` has no outputs", operation.name);
+  const auto shared = std::make_shared<const Operation>(std::move(operation));
+  std::vector<Tensor> outputs;
+  for (const Buffer& result : shared->results) {
+    const size_t i = outputs.size();
+    outputs.push_back(
+        make_tensor(shared->output_name(i), result->dtype, result->shape, {shared, i}));
+  }
+  return outputs;
 }
 
 std::vector<Expr> reduce(Reduce fields) {

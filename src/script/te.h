@@ -1,8 +1,8 @@
 // Tensor expressions: each tensor is a formula for one element, in terms of other tensors.
 //
-//   const Tensor a = te::placeholder({integer(64), integer(32)}, kFloat32, "A");
+//   const te::Tensor a = te::placeholder({integer(64), integer(32)}, kFloat32, "A");
 //   const IterVar k = te::reduce_axis(range(integer(32)), "k");
-//   const Tensor b = te::compute({integer(64)}, "B", [&](const std::vector<Expr>& i) {
+//   const te::Tensor b = te::compute({integer(64)}, "B", [&](const std::vector<Expr>& i) {
 //     return te::sum(load(a, {i[0], k.var}), {k});
 //   });
 //   const PrimFunc func = te::create_prim_func({a, b});
@@ -22,13 +22,19 @@ namespace tilewright::te {
 /// A buffer that has a producer. A formula reads it with `load`.
 using Tensor = Buffer;
 
-/// What computes one or more tensors of the same shape.
+/// What computes one or more tensors.
 struct Operation {
   std::string name;
   std::string tag;
   std::vector<IterVar> axes;
-  std::vector<Expr> body;  // One formula for each output. A placeholder has none.
+  std::vector<Expr> body;  // One formula for each output, unless it is a placeholder or external.
   Attributes attributes;   // They become the block's annotations.
+  Stmt code;               // For an external operation: what fills `results` from `operands`.
+  std::vector<Tensor> operands;
+  std::vector<Buffer> results;
+
+  size_t outputs() const { return code ? results.size() : body.size(); }
+  std::string output_name(size_t output) const;
 };
 
 struct Producer {
@@ -48,6 +54,9 @@ IterVar reduce_axis(const Range& domain, std::string name);
 std::vector<Tensor> compute(Operation operation);
 Tensor compute(const std::vector<Expr>& shape, std::string name,
                FunctionRef<Expr(const std::vector<Expr>&)> formula);
+
+/// The tensors that `operation.code` computes, by whatever means.
+std::vector<Tensor> external(Operation operation);
 
 /// One expression for each of `fields.source`.
 std::vector<Expr> reduce(Reduce fields);

@@ -181,6 +181,7 @@ Attributes to_attributes(const Value& value) {
   if (!dictionary) expected("a dictionary", value);
   Attributes attributes;
   for (size_t i = 0; i < dictionary->keys.size(); ++i) {
+    if (dictionary->values[i].is_none()) continue;
     attributes[to_string(dictionary->keys[i])] = to_attribute(dictionary->values[i]);
   }
   return attributes;

@@ -179,6 +179,7 @@ def test_any_expression_reads_back(expression):
         "for i in range(k, 9):\n    for i in range(i):\n        A[i] = 1",
         "for i in T.serial(T.Range.from_min_extent(T.int64(1), k), dtype='int64'):\n    pass",
         "for i in T.parallel(T.int64(8), step=T.int32(1)):\n    A[i] = 1",
+        "B = T.alloc_buffer((4,), offset_factor=8)\nA[0] = B[0] < T.max_value('float32')",
         "range = k + 1\nA[range] = T.min_value('int64') // k",
         "with T.block('a\"b'):\n    B = T.alloc_buffer((4,))\n    T.reads(B[0])\n    A[0] = B[0]",
         "A[0] = T.call_intrin('float32', 'tir.floor', 1.5) + T.Cast('int32', k * k)",
@@ -286,6 +287,15 @@ def test_a_module_in_a_function():
     assert run(Module)[0] == 10
     assert "global_symbol" not in Module["shifted"].attrs
     assert_round_trips(Module)
+
+
+def test_a_signature_may_hold_formulas_as_strings():
+    func = function(
+        "A[n] = B[0]", "", 'A: T.Buffer(("n * 2",), "int32"), B: T.Buffer((n,), "int32")'
+    )
+    out = np.zeros(6, "int32")
+    tw.interpret(func, out, np.array([7, 8, 9], "int32"))
+    assert out.tolist() == [0, 0, 0, 7, 0, 0]
 
 
 def test_specialize():

@@ -70,7 +70,7 @@ def test_kinds_of_reduction():
         lambda i: te.sum(a[i, k], k, where=k % 2 == 0, init=10),
         lambda i: te.min(a(i, k) * k, axis=[k]),
         lambda i: te.sum(a[i, none], none),
-        lambda i: te.max(a[i, 0], 0),
+        lambda i: te.max(a[i][0], 0),
         prefix,
     ]
     expected = [
@@ -94,6 +94,15 @@ def test_several_outputs_and_wide_indices():
     out = np.empty_like(x)
     tw.interpret(func, x, out)
     np.testing.assert_array_equal(out, x[::-1] * 2)
+
+
+def test_an_external_operation():
+    def reverse(inputs, outputs):
+        i = te.var("i")
+        store = tw._core.BufferStore(outputs[0], inputs[0][4 - i], [i])
+        return tw._core.For(i, 0, 5, tw._core.ForKind.SERIAL, store)
+
+    check(lambda x: te.extern((5,), [ops.exp(x)], reverse) + x, lambda x: np.exp(x)[::-1] + x, (5,))
 
 
 def test_mistakes_are_named():
@@ -131,6 +140,7 @@ X = (2, 4, 3)
 CASES = {
     "add": (ops.add, np.add, (2, 1, 3), (4, 1)),
     "divide": (lambda x: ops.divide(2, x), lambda x: 2 / x, X),
+    "operators": (lambda x, y: 1 - x * y / 2 + y, lambda x, y: 1 - x * y / 2 + y, X, (3,)),
     "gelu": (ops.gelu, lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / 2**0.5)), X),
     "silu": (ops.silu, lambda x: x / (1 + np.exp(-x)), X),
     "softplus": (ops.softplus, lambda x: np.logaddexp(x, 0), X),
@@ -140,8 +150,18 @@ CASES = {
     "transpose": (lambda x: ops.transpose(x, (1, 2, 0)), lambda x: x.transpose(1, 2, 0), X),
     "reshape": (lambda x: ops.reshape(x, (6, 4)), lambda x: x.reshape(6, 4), X),
     "broadcast": (lambda x: ops.broadcast_to(x, X), lambda x: np.broadcast_to(x, X), (4, 1)),
-    "concatenate": (lambda *x: ops.concatenate(x, -1), lambda *x: np.concatenate(x, -1), X, (2, 4, 1), X),
-    "pad": (lambda x: ops.pad(x, (0, 2), (1, 0), 5), lambda x: np.pad(x, ((0, 1), (2, 0)), constant_values=5), (2, 3)),
+    "concatenate": (
+        lambda *x: ops.concatenate(x, -1),
+        lambda *x: np.concatenate(x, -1),
+        X,
+        (2, 4, 1),
+        X,
+    ),
+    "pad": (
+        lambda x: ops.pad(x, (0, 2), (1, 0), 5),
+        lambda x: np.pad(x, ((0, 1), (2, 0)), constant_values=5),
+        (2, 3),
+    ),
     "dilate": (lambda x: ops.dilate(x, (2,)), lambda x: np.kron(x, [1, 0])[:-1], (3,)),
     "sum": (lambda x: ops.reduce_sum(x, (0, 2), True), lambda x: x.sum((0, 2), keepdims=True), X),
     "prod": (ops.prod, np.prod, (2, 2)),
@@ -150,14 +170,43 @@ CASES = {
     "softmax": (lambda x: ops.softmax(x, 1), lambda x: softmax(x, 1), X),
     "log_softmax": (ops.log_softmax, lambda x: np.log(softmax(x)), X),
     "layer_norm": (ops.layer_norm, lambda x, g, b: standard(x, -1) * g + b, X, (3,), (3,)),
-    "rms_norm": (ops.rms_norm, lambda x, g: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * g, X, (3,)),
-    "instance_norm": (lambda x, g: ops.instance_norm(x, g, None, 1, [2]), lambda x, g: standard(x, 2) * by_channel(g), X, (4,)),
-    "group_norm": (lambda x, b: ops.group_norm(x, None, b, 2, 1, [2]), lambda x, b: standard(x.reshape(2, 2, 6), 2).reshape(X) + by_channel(b), X, (4,)),
-    "batch_norm": (lambda x, m: ops.batch_norm(x, m, m, m, ops.exp(m), 2), lambda x, m: (x - m) / np.sqrt(np.exp(m) + 1e-5) * m + m, X, (3,)),
+    "rms_norm": (
+        ops.rms_norm,
+        lambda x, g: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * g,
+        X,
+        (3,),
+    ),
+    "instance_norm": (
+        lambda x, g: ops.instance_norm(x, g, None, 1, [2]),
+        lambda x, g: standard(x, 2) * by_channel(g),
+        X,
+        (4,),
+    ),
+    "group_norm": (
+        lambda x, b: ops.group_norm(x, None, b, 2, 1, [2]),
+        lambda x, b: standard(x.reshape(2, 2, 6), 2).reshape(X) + by_channel(b),
+        X,
+        (4,),
+    ),
+    "batch_norm": (
+        lambda x, m: ops.batch_norm(x, m, m, m, ops.exp(m), 2),
+        lambda x, m: (x - m) / np.sqrt(np.exp(m) + 1e-5) * m + m,
+        X,
+        (3,),
+    ),
     "matmul": (ops.matmul, lambda a, b, c: a @ b + c, X, (3, 5), (5,)),
     "dense": (ops.dense, lambda a, b: a @ b.T, (4, 3), (5, 3)),
-    "batch_matmul": (lambda a, b: ops.batch_matmul(a, b, transpose_a=True), lambda a, b: np.einsum("bki,jk->bij", a, b[0]), X, (1, 5, 4)),
-    "global_pool": (lambda x: ops.global_pool(x, "avg", "NCW"), lambda x: x.mean(2, keepdims=True), X),
+    "batch_matmul": (
+        lambda a, b: ops.batch_matmul(a, b, transpose_a=True),
+        lambda a, b: np.einsum("bki,jk->bij", a, b[0]),
+        X,
+        (1, 5, 4),
+    ),
+    "global_pool": (
+        lambda x: ops.global_pool(x, "avg", "NCW"),
+        lambda x: x.mean(2, keepdims=True),
+        X,
+    ),
 }
 
 
@@ -177,7 +226,10 @@ def taps(steps, sizes, stride, dilation):
     """For each place in a window, the slices that visit it at every step."""
     for offset in itertools.product(*map(range, sizes)):
         starts = zip(offset, steps, strict=True)
-        yield offset, [slice(r * dilation, r * dilation + (n - 1) * stride + 1, stride) for r, n in starts]
+        yield (
+            offset,
+            [slice(r * dilation, r * dilation + (n - 1) * stride + 1, stride) for r, n in starts],
+        )
 
 
 def convolve(x, w, stride, padding, dilation, groups):
@@ -214,7 +266,12 @@ def test_convolutions(axes, options):
     stride, padding, dilation, groups = options
     extents, sizes = (5, 4, 4)[: len(axes)], (3, 2, 2)[: len(axes)]
     data, kernel = (1, 4, *extents), (2, 4 // groups, *sizes)
-    check(lambda x, w: ops.conv(x, w, *options, f"NC{axes}"), lambda x, w: convolve(x, w, *options), data, kernel)
+    check(
+        lambda x, w: ops.conv(x, w, *options, f"NC{axes}"),
+        lambda x, w: convolve(x, w, *options),
+        data,
+        kernel,
+    )
     check(
         lambda x, w: ops.conv(x, w, *options, f"N{axes}C"),
         lambda x, w: last(convolve(first(x), np.moveaxis(w, (-1, -2), (0, 1)), *options)),
@@ -228,7 +285,12 @@ def test_convolutions(axes, options):
         (4, 2, *sizes),
     )
     transposed = (stride, padding, stride - 1, dilation, groups)
-    check(lambda x, w: ops.conv_transpose(x, w, *transposed, f"NC{axes}"), lambda x, w: scatter(x, w, *transposed), data, (4, 1, *sizes))
+    check(
+        lambda x, w: ops.conv_transpose(x, w, *transposed, f"NC{axes}"),
+        lambda x, w: scatter(x, w, *transposed),
+        data,
+        (4, 1, *sizes),
+    )
 
 
 @pytest.mark.parametrize("kind", ["max", "avg"])
@@ -236,11 +298,19 @@ def test_convolutions(axes, options):
 @pytest.mark.parametrize("count_pad", [False, True])
 def test_pooling(kind, ceil_mode, count_pad):
     def reference(x):
-        padded = np.pad(x, ((0, 0), (0, 0), (1, 1)), constant_values=0 if count_pad and kind == "avg" else np.nan)
+        padded = np.pad(
+            x,
+            ((0, 0), (0, 0), (1, 1)),
+            constant_values=0 if count_pad and kind == "avg" else np.nan,
+        )
         reduce = np.nanmax if kind == "max" else np.nanmean
-        return np.stack([reduce(padded[..., i : i + 3], -1) for i in range(0, 6 + ceil_mode, 2)], -1)
+        return np.stack(
+            [reduce(padded[..., i : i + 3], -1) for i in range(0, 6 + ceil_mode, 2)], -1
+        )
 
-    check(lambda x: ops.pool(x, 3, 2, 1, 1, kind, ceil_mode, "NCW", count_pad), reference, (1, 2, 6))
+    check(
+        lambda x: ops.pool(x, 3, 2, 1, 1, kind, ceil_mode, "NCW", count_pad), reference, (1, 2, 6)
+    )
 
 
 def channels_last(x, w, *options):
@@ -249,7 +319,10 @@ def channels_last(x, w, *options):
 
 def capsules(x, w):
     x = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0), (0, 0), (0, 0)])
-    return sum(np.einsum("nhwimc,mjcf->nhwijf", x[(slice(None), *at)], w[r]) for r, at in taps((2, 2), (3, 3), 2, 1))
+    return sum(
+        np.einsum("nhwimc,mjcf->nhwijf", x[(slice(None), *at)], w[r])
+        for r, at in taps((2, 2), (3, 3), 2, 1)
+    )
 
 
 SMALL = {
@@ -258,11 +331,17 @@ SMALL = {
     "GRP": ((1, 6, 5, 4, 6, 3, 2, 1, 2, 2), lambda x, w: channels_last(x, w, 2, 1, 2, 2)),
     "GMM": ((2, 3, 4, 5), np.matmul),
     "DEP": ((1, 5, 4, 3, 3, 1, 1), lambda x, w: channels_last(x, np.moveaxis(w, 0, 2), 1, 1, 1, 3)),
-    "T2D": ((1, 3, 2, 2, 3, 4, 2, 1), lambda x, w: last(scatter(first(x), w.transpose(2, 3, 0, 1), 2, 1, 0, 1, 1))),
+    "T2D": (
+        (1, 3, 2, 2, 3, 4, 2, 1),
+        lambda x, w: last(scatter(first(x), w.transpose(2, 3, 0, 1), 2, 1, 0, 1, 1)),
+    ),
     "CAP": ((1, 4, 4, 2, 3, 3, 2, 1, 2), capsules),
     "NRM": ((2, 3, 4), lambda x: np.linalg.norm(x, axis=(1, 2))),
     "SFM": ((3, 4), softmax),
-    "CBR": ((1, 5, 5, 2, 3, 3, 2, 1), lambda x, w, b, o, s: np.maximum((channels_last(x, w, 2, 1, 1, 1) + b) * s + o, 0)),
+    "CBR": (
+        (1, 5, 5, 2, 3, 3, 2, 1),
+        lambda x, w, b, o, s: np.maximum((channels_last(x, w, 2, 1, 1, 1) + b) * s + o, 0),
+    ),
     "TBG": ((1, 3, 2, 4), lambda q, v: np.einsum("bihd,bjhd->bhij", q, v)),
 }
 

@@ -88,6 +88,24 @@ silu = mapped(lambda x: x * te.sigmoid(x))
 gelu = mapped(lambda x: x * 0.5 * (1 + te.erf(x * 0.5**0.5)))
 
 
+def _overload(name: str, on_values: Callable[..., Any], on_tensors: Callable[..., Any]) -> None:
+    """Gives tensors an operator. One with no axes is a value when it meets an expression."""
+
+    def apply(tensor: Tensor, other: Any, order: int) -> Any:
+        if tensor.ndim == 0 and isinstance(other, Expr):
+            return on_values(*[tensor[()], other][::order])
+        return on_tensors(*[tensor, other][::order])
+
+    setattr(Tensor, f"__{name}__", lambda tensor, other: apply(tensor, other, 1))
+    setattr(Tensor, f"__r{name}__", lambda tensor, other: apply(tensor, other, -1))
+
+
+_overload("add", operator.add, add)
+_overload("sub", operator.sub, subtract)
+_overload("mul", operator.mul, multiply)
+_overload("truediv", operator.truediv, divide)
+
+
 def cast(x: Tensor, dtype: str) -> Tensor:
     return mapped(lambda value: value.astype(dtype))(x)
 
