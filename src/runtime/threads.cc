@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include <linux/futex.h>
@@ -46,6 +47,9 @@ struct alignas(2 * kCacheLine) Mailbox {
   int64_t begin = 0;
   int64_t end = 0;
   femode_t float_mode{};
+  // Only callers use these.
+  std::optional<pthread_t> thread;
+  int avoided_processor = -1;
 
   bool change(State from, State to) { return state.compare_exchange_strong(from, to); }
   void sleep_while(State value) {
@@ -109,6 +113,18 @@ void* work(void* mailbox) {
   }
 }
 
+/// Linux tends to wake a thread on its waker's processor, and takes milliseconds to move it away.
+void keep_away_from_caller(Mailbox& box) {
+  const int here = sched_getcpu();
+  if (!box.thread || here < 0 || here == box.avoided_processor) return;
+  box.avoided_processor = here;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0 || CPU_COUNT(&allowed) < thread_count())
+    return;
+  CPU_CLR(here, &allowed);
+  pthread_setaffinity_np(*box.thread, sizeof(allowed), &allowed);
+}
+
 /// The workers live as long as the process does. `is_busy` guards `mailboxes`.
 struct Pool {
   std::atomic<bool> is_busy{false};
@@ -136,7 +152,8 @@ void start_workers() {
   pthread_attr_setstacksize(&attributes, kStackBytes);
   for (Mailbox& box : std::span(pool.mailboxes, count)) {
     pthread_t thread{};
-    pthread_create(&thread, &attributes, work, &box);
+    if (pthread_create(&thread, &attributes, work, &box) == 0) box.thread = thread;
+    keep_away_from_caller(box);
   }
   pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
@@ -184,12 +201,14 @@ Status parallel_for(Task task, const void* closure, const Services* services, in
     box.begin = start_of(share);
     box.end = start_of(++share);
     box.float_mode = float_mode;
+    if (box.state.load(std::memory_order_relaxed) == State::kAsleep) keep_away_from_caller(box);
     box.announce(State::kPosted, State::kAsleep);
   }
 
   Status status = run_share(task, closure, services, 0, start_of(1));
   for (Mailbox& box : boxes) {
     if (box.state.load() == State::kPosted && box.change(State::kPosted, State::kIdle)) {
+      keep_away_from_caller(box);
       run_share(box);
     }
   }

@@ -9,6 +9,7 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/IPO/AlwaysInliner.h>
@@ -29,6 +30,10 @@ llvm::TargetMachine& machine_for(const Target& target) {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    // Strength reduction gives each row of a tile a pointer of its own, and they spill. `address`
+    // already writes what the addressing modes want. This LLVM is ours alone, and so are its
+    // options.
+    llvm::cl::getRegisteredOptions()["disable-lsr"]->addOccurrence(0, "", "true");
   });
   thread_local std::map<std::string, std::unique_ptr<llvm::TargetMachine>> machines;
   std::unique_ptr<llvm::TargetMachine>& machine = machines[target.cpu + target.features];

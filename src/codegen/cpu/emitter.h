@@ -30,6 +30,7 @@ class Emitter {
     llvm::BasicBlock* next;
     llvm::BasicBlock* done;
     size_t scratch_depth;
+    Var var;  // Null unless it is a serial `for`.
   };
 
   /// The function that is being written.

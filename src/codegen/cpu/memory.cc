@@ -1,4 +1,6 @@
 // Loads and stores: dense, strided, scattered and masked.
+#include <algorithm>
+
 #include "tilewright/codegen/cpu/emitter.h"
 #include "tilewright/ir/build.h"
 
@@ -20,7 +22,19 @@ Emitter::Value* Emitter::address(const Buffer& buffer, const Expr& index) {
   Value* pointer = emit(Expr(buffer->data));
   // With the constant added last, unrolled accesses share one pointer and differ in displacement.
   const auto [varying, offset] = split_offset(index);
-  if (varying) pointer = builder_.CreateGEP(element, pointer, emit(varying));
+  std::vector<std::pair<size_t, Expr>> terms;
+  for (Expr rest = varying; rest;) {
+    const Binary* sum = as_binary(rest, BinaryOp::kAdd);
+    const Expr term = sum ? sum->b : rest;
+    size_t depth = frame_.loops.size();
+    while (depth > 0 && !term.reads_memory() && !uses(term, frame_.loops[depth - 1].var)) --depth;
+    terms.emplace_back(depth, term);
+    rest = sum ? Expr(sum->a) : Expr();
+  }
+  // What an outer loop adds comes first, so that it can be hoisted.
+  std::ranges::stable_sort(terms, {}, &std::pair<size_t, Expr>::first);
+  for (const auto& [depth, term] : terms)
+    pointer = builder_.CreateGEP(element, pointer, emit(term));
   return offset == 0 ? pointer : builder_.CreateConstGEP1_64(element, pointer, offset);
 }
 

@@ -30,6 +30,7 @@ void Emitter::emit(const Stmt& stmt) {
                emit_loop(begin, integer_binary(BinaryOp::kAdd, emit(node.extent), begin, true),
                          [&](Value* counter) {
                            frame_.values[node.var] = counter;
+                           frame_.loops.back().var = node.var;
                            emit(node.body);
                            frame_.values.erase(node.var);
                          });

@@ -94,7 +94,7 @@ class Tiler {
         loop = parts[1];
       }
       reduction_.push_back(loop);
-      if (plan_.unrolled[axis]) unrolled_.push_back(loop);
+      if (shape_.unrolled[axis]) unrolled_.push_back(loop);
     }
     Loops order;
     for (const Loops& part : {tasks_, depth_, task_, reduction_, tile_}) append(order, part);

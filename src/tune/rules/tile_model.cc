@@ -11,13 +11,39 @@ namespace {
 // A core starts two vector operations and two loads a cycle, and a multiply-add takes four.
 constexpr double kPipes = 2;
 constexpr double kLatency = 4;
+constexpr double kStepCycles = 0.1;
 constexpr double kLoopExitCycles = 3;
 constexpr double kTileCycles = 16;
 constexpr double kTransposeCycles = 3;  // For each vector.
 /// The share of the smaller costs that does not hide behind the largest.
-constexpr double kExposed = 0.12;
+constexpr double kExposed = 0.05;
+constexpr double kExposedFar = 0.3;
 
 double real(int64_t value) { return static_cast<double>(value); }
+
+/// How an input's values serve several rows, when a tap that slides along the rows is unrolled.
+struct Reuse {
+  double loads = 1;  // The share that are left.
+  double steps = 0;  // For how many steps of the reduction a value must be kept.
+};
+
+Reuse reuse_of(const Contraction& contraction, const TileShape& shape, const Operand& input,
+               double rows) {
+  const std::vector<size_t>& reductions = contraction.reductions;
+  double steps = 1;
+  for (size_t i = reductions.size(); shape.axes->row && i-- > 0 && shape.unrolled[reductions[i]];) {
+    const double taps = real(contraction.nest().axes[reductions[i]].extent);
+    for (const Operand::Dimension& dimension : input.dimensions) {
+      if (!dimension.axes[*shape.axes->row] || !dimension.axes[reductions[i]]) continue;
+      double span = 1;
+      for (const auto& [axis, step] : dimension.steps)
+        span += step * (axis == reductions[i] ? taps - 1 : axis == shape.axes->row ? rows - 1 : 0);
+      if (span < rows * taps) return {span / (rows * taps), steps};
+    }
+    steps *= taps;
+  }
+  return {};
+}
 
 /// One step of the reduction in a tile of this size.
 double tile_step(const Contraction& contraction, const TileShape& shape, double rows,
@@ -32,11 +58,12 @@ double tile_step(const Contraction& contraction, const TileShape& shape, double 
     double each = stride == 1 ? (contraction.is_constant(input) ? 1 : 1.5)
                               : real(std::min(stride, axes.lanes)) * 2;
     if (stride == 0 || (is_packed && i == axes.panel)) each = 1;
-    loads += each * (axes.row && input.axes[*axes.row] ? rows : 1) * (stride == 0 ? 1 : vectors);
+    loads += each * reuse_of(contraction, shape, input, rows).loads *
+             (axes.row && input.axes[*axes.row] ? rows : 1) * (stride == 0 ? 1 : vectors);
   }
   const double arithmetic = rows * vectors * std::max(nest.operations, 1.0) / kPipes;
   return std::max({arithmetic, loads / kPipes, kLatency}) +
-         kExposed * std::min(arithmetic, loads / kPipes) * 0.5;
+         kExposed * std::min(arithmetic, loads / kPipes) + kStepCycles;
 }
 
 struct Loop {
@@ -88,8 +115,9 @@ class Estimate {
     const double near = traffic(real(contraction_.target.l1_bytes), share) / kL2Bandwidth;
     const double far = traffic(real(contraction_.target.l2_bytes), share) / kL3Bandwidth;
     const double largest = std::max({computing, near, far});
-    return largest + kExposed * (computing + near + far - largest) + staging_cycles(share) +
-           (plan_.is_parallel ? kDispatchCycles : 0) + tasks_ * share * kLoopExitCycles;
+    return largest + kExposed * std::min(near, computing) + kExposedFar * std::min(far, computing) +
+           staging_cycles(share) + (plan_.is_parallel ? kDispatchCycles : 0) +
+           tasks_ * share * kLoopExitCycles;
   }
 
  private:
@@ -126,7 +154,7 @@ class Estimate {
     double steps = 1;
     double loops_run = 0;
     for (const size_t axis : contraction_.reduction_order(plan_)) {
-      if (!plan_.unrolled[axis]) loops_run += steps;
+      if (!shape_.unrolled[axis]) loops_run += steps;
       steps *= whole_[axis];
     }
     const double outputs = nest_.points() / steps;
@@ -137,7 +165,7 @@ class Estimate {
     // A test that unrolling has not settled is a branch in the tile.
     double branches = 0;
     for (const size_t axis : contraction_.reductions)
-      branches += skipping.axes[axis] && !plan_.unrolled[axis] ? 1 : 0;
+      branches += skipping.axes[axis] && !shape_.unrolled[axis] ? 1 : 0;
     const double finishing =
         (axes_.output_is_dense ? 1.5 : kTransposeCycles) +
         (plan_.depth != 0 ? 2 * depth_blocks() : 0) +
@@ -219,6 +247,11 @@ class Estimate {
       total += staged_cycles(nest_.inputs[*axes_.panel], plan_.packing,
                              shape_.strides[*axes_.panel] == 1 ? 1.5 : kTransposeCycles, share);
     }
+    // Sums that outlive their tile are cleared before it, and copied out after it.
+    if (plan_.depth != 0) {
+      total += 3 * copy_cycles(nest_.output.footprint(whole_) * share,
+                               2 * nest_.output.footprint(task_), 1);
+    }
     if (contraction_.pad)
       total += staged_cycles(nest_.inputs[contraction_.padded_input], plan_.padding, 2, share);
     return total;
@@ -239,6 +272,16 @@ class Estimate {
 };
 
 }  // namespace
+
+int64_t registers_for(const Contraction& contraction, const TileShape& shape) {
+  // Besides the sums, one holds a broadcast, and one for each vector holds the panel's row.
+  double count = real(shape.rows * shape.vectors + shape.vectors + 1);
+  for (size_t i = 0; i < shape.strides.size(); ++i) {
+    count += reuse_of(contraction, shape, contraction.nest().inputs[i], real(shape.rows)).steps *
+             real(shape.rows * (shape.strides[i] == 0 ? 1 : shape.vectors));
+  }
+  return static_cast<int64_t>(count);
+}
 
 double step_cycles(const Contraction& contraction, const TileShape& shape, bool is_packed) {
   const std::vector<Axis>& all = contraction.nest().axes;

@@ -39,6 +39,7 @@ struct TileShape {
   const TileAxes* axes;
   int64_t rows;
   int64_t vectors;
+  AxisSet unrolled;  // Of the reduction axes.
   /// Each input's distance between lanes. It has none if it is not regular.
   std::vector<std::optional<int64_t>> strides;
 
@@ -55,7 +56,7 @@ struct TilePlan {
   int64_t depth;       // The length of a block of `Contraction::depth_axis`, or 0.
   Staging packing;
   Staging padding;
-  AxisSet unrolled;  // Of the reduction axes.
+
   bool is_parallel;
 };
 
@@ -86,6 +87,8 @@ struct Contraction {
   std::vector<size_t> reduction_order(const TilePlan& plan) const;
 };
 
+/// The vector registers that a tile needs.
+int64_t registers_for(const Contraction& contraction, const TileShape& shape);
 /// The cycles for one step of the reduction over the whole output, on one thread.
 double step_cycles(const Contraction& contraction, const TileShape& shape, bool is_packed);
 double estimate_cycles(const Contraction& contraction, const TilePlan& plan);

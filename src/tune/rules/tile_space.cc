@@ -12,8 +12,9 @@
 namespace tilewright::rules {
 namespace {
 
-constexpr size_t kShapesPerAxes = 6;
-constexpr size_t kShapes = 12;
+constexpr size_t kShapesPerAxes = 5;
+constexpr size_t kShapes = 24;
+constexpr int64_t kMaxRows = 16;
 constexpr int64_t kMaxVectors = 8;
 /// The most copies of a tile that unrolling the reduction may make.
 constexpr int64_t kMaxUnrolledSteps = 9;
@@ -103,97 +104,6 @@ TileAxes make_axes(const Contraction& contraction, size_t column, std::optional<
   return axes;
 }
 
-/// Everything that the options point into.
-struct Space {
-  Contraction contraction;
-  std::deque<TileAxes> axes;
-  std::vector<TileShape> shapes;
-};
-
-double shape_cycles(const Contraction& contraction, const TileShape& shape) {
-  double steps = 1;
-  for (const size_t axis : contraction.reductions)
-    steps *= static_cast<double>(contraction.nest().axes[axis].extent);
-  // A result that must be transposed costs about a step and a half more.
-  return step_cycles(contraction, shape, true) * (steps + (shape.axes->output_is_dense ? 0 : 6));
-}
-
-void keep_best(const Contraction& contraction, std::vector<TileShape>& shapes, size_t count) {
-  std::vector<std::pair<double, size_t>> ranks;
-  for (size_t i = 0; i < shapes.size(); ++i)
-    ranks.emplace_back(shape_cycles(contraction, shapes[i]), i);
-  std::ranges::sort(ranks);
-  std::vector<TileShape> best;
-  for (size_t i = 0; i < std::min(count, ranks.size()); ++i)
-    best.push_back(shapes[ranks[i].second]);
-  shapes = std::move(best);
-}
-
-std::vector<TileShape> shapes_for(const Contraction& contraction, const TileAxes& axes) {
-  const Nest& nest = contraction.nest();
-  const int64_t height = axes.row ? nest.axes[*axes.row].extent : 1;
-  std::vector<TileShape> shapes;
-  for (int64_t vectors = 1;
-       vectors <= std::min(kMaxVectors, ceil_div(nest.axes[axes.column].extent, axes.lanes));
-       ++vectors) {
-    TileShape shape{&axes, 1, vectors};
-    for (const Operand& input : nest.inputs)
-      shape.strides.push_back(nest.stride(input, axes.column, shape.width()));
-    // One register holds a broadcast, and one for each vector holds the panel's row.
-    const int64_t most =
-        std::min(height, (contraction.target.vector_registers - vectors - 1) / vectors);
-    std::vector<TileShape> same_width;
-    for (shape.rows = most; shape.rows >= 1; --shape.rows) same_width.push_back(shape);
-    keep_best(contraction, same_width, 2);
-    shapes.insert(shapes.end(), same_width.begin(), same_width.end());
-  }
-  keep_best(contraction, shapes, kShapesPerAxes);
-  return shapes;
-}
-
-void find_shapes(Space& space) {
-  const Contraction& contraction = space.contraction;
-  const std::vector<Axis>& all = contraction.nest().axes;
-  std::vector<size_t> spatial;
-  for (size_t axis = 0; axis < all.size(); ++axis) {
-    if (!all[axis].is_reduction && all[axis].extent > 1) spatial.push_back(axis);
-  }
-  // Later axes come first, so that of two equal shapes the one with nearer rows is kept.
-  std::ranges::reverse(spatial);
-  for (const size_t column : spatial) {
-    for (const size_t row : spatial) {
-      if (row == column && spatial.size() > 1) continue;
-      const TileAxes& axes = space.axes.emplace_back(
-          make_axes(contraction, column, row == column ? std::nullopt : std::optional(row)));
-      for (TileShape& shape : shapes_for(contraction, axes))
-        space.shapes.push_back(std::move(shape));
-    }
-  }
-  keep_best(contraction, space.shapes, kShapes);
-}
-
-/// Ways to divide `count` steps among tasks: singly, in small groups, by thread, and not at all.
-std::set<int64_t> group_sizes(int64_t count, bool is_symbolic, int threads, int64_t small) {
-  if (is_symbolic) return {1, small};
-  return {1, ceil_div(count, ceil_div(count, small * threads) * threads), ceil_div(count, threads),
-          count};
-}
-
-std::set<int64_t> depths_for(const Contraction& contraction, const TileShape& shape) {
-  const Nest& nest = contraction.nest();
-  const int64_t length = nest.axes[contraction.depth_axis].extent;
-  int64_t panel_bytes = shape.width() * nest.output.buffer->dtype.bytes();
-  for (const size_t axis : contraction.reductions) panel_bytes *= nest.axes[axis].extent;
-  std::set<int64_t> depths{0};
-  for (const int64_t room :
-       {contraction.target.l1_bytes * 2 / 3, contraction.target.l2_bytes / 4}) {
-    constexpr int64_t kLeastDepth = 16;
-    const int64_t depth = round_up(ceil_div(length, ceil_div(panel_bytes, room)), kLeastDepth);
-    if (depth * 3 / 2 < length) depths.insert(depth);
-  }
-  return depths;
-}
-
 /// Nothing; the short innermost axes; and those with the taps that slide along the tile.
 std::vector<AxisSet> unrollings_for(const Contraction& contraction, const TileAxes& axes) {
   const Nest& nest = contraction.nest();
@@ -220,6 +130,100 @@ std::vector<AxisSet> unrollings_for(const Contraction& contraction, const TileAx
     if (std::ranges::count(choices, chosen) == 0) choices.push_back(chosen);
   }
   return choices;
+}
+
+/// Everything that the options point into.
+struct Space {
+  Contraction contraction;
+  std::deque<TileAxes> axes;
+  std::vector<TileShape> shapes;
+};
+
+double shape_cycles(const Contraction& contraction, const TileShape& shape) {
+  double steps = 1;
+  for (const size_t axis : contraction.reductions)
+    steps *= static_cast<double>(contraction.nest().axes[axis].extent);
+  // A result that must be transposed costs as much as a few more steps.
+  return step_cycles(contraction, shape, true) * (steps + (shape.axes->output_is_dense ? 0 : 6));
+}
+
+void keep_best(const Contraction& contraction, std::vector<TileShape>& shapes, size_t count) {
+  std::vector<std::pair<double, size_t>> ranks;
+  for (size_t i = 0; i < shapes.size(); ++i)
+    ranks.emplace_back(shape_cycles(contraction, shapes[i]), i);
+  std::ranges::sort(ranks);
+  std::vector<TileShape> best;
+  for (size_t i = 0; i < std::min(count, ranks.size()); ++i)
+    best.push_back(shapes[ranks[i].second]);
+  shapes = std::move(best);
+}
+
+std::vector<TileShape> shapes_for(const Contraction& contraction, const TileAxes& axes,
+                                  const AxisSet& unrolled) {
+  const Nest& nest = contraction.nest();
+  const int64_t height = std::min(axes.row ? nest.axes[*axes.row].extent : 1, kMaxRows);
+  std::vector<TileShape> shapes;
+  for (int64_t vectors = 1;
+       vectors <= std::min(kMaxVectors, ceil_div(nest.axes[axes.column].extent, axes.lanes));
+       ++vectors) {
+    TileShape shape{&axes, 1, vectors, unrolled};
+    for (const Operand& input : nest.inputs)
+      shape.strides.push_back(nest.stride(input, axes.column, shape.width()));
+    std::vector<TileShape> same_width;
+    for (shape.rows = height; shape.rows >= 1; --shape.rows) {
+      if (registers_for(contraction, shape) <= contraction.target.vector_registers)
+        same_width.push_back(shape);
+    }
+    keep_best(contraction, same_width, 2);
+    shapes.insert(shapes.end(), same_width.begin(), same_width.end());
+  }
+  keep_best(contraction, shapes, kShapesPerAxes);
+  return shapes;
+}
+
+void find_shapes(Space& space) {
+  const Contraction& contraction = space.contraction;
+  const std::vector<Axis>& all = contraction.nest().axes;
+  std::vector<size_t> spatial;
+  for (size_t axis = 0; axis < all.size(); ++axis) {
+    if (!all[axis].is_reduction && all[axis].extent > 1) spatial.push_back(axis);
+  }
+  // Later axes come first, so that of two equal shapes the one with nearer rows is kept.
+  std::ranges::reverse(spatial);
+  for (const size_t column : spatial) {
+    for (const size_t row : spatial) {
+      if (row == column && spatial.size() > 1) continue;
+      const TileAxes& axes = space.axes.emplace_back(
+          make_axes(contraction, column, row == column ? std::nullopt : std::optional(row)));
+      for (const AxisSet& unrolled : unrollings_for(contraction, axes)) {
+        for (TileShape& shape : shapes_for(contraction, axes, unrolled))
+          space.shapes.push_back(std::move(shape));
+      }
+    }
+  }
+  keep_best(contraction, space.shapes, kShapes);
+}
+
+/// Ways to divide `count` steps among tasks: singly, in small groups, by thread, and not at all.
+std::set<int64_t> group_sizes(int64_t count, bool is_symbolic, int threads, int64_t small) {
+  if (is_symbolic) return {1, small};
+  return {1, ceil_div(count, ceil_div(count, small * threads) * threads), ceil_div(count, threads),
+          count};
+}
+
+std::set<int64_t> depths_for(const Contraction& contraction, const TileShape& shape) {
+  const Nest& nest = contraction.nest();
+  const int64_t length = nest.axes[contraction.depth_axis].extent;
+  int64_t panel_bytes = shape.width() * nest.output.buffer->dtype.bytes();
+  for (const size_t axis : contraction.reductions) panel_bytes *= nest.axes[axis].extent;
+  std::set<int64_t> depths{0};
+  for (const int64_t room :
+       {contraction.target.l1_bytes * 2 / 3, contraction.target.l2_bytes / 4}) {
+    constexpr int64_t kLeastDepth = 16;
+    const int64_t depth = round_up(ceil_div(length, ceil_div(panel_bytes, room)), kLeastDepth);
+    if (depth * 3 / 2 < length) depths.insert(depth);
+  }
+  return depths;
 }
 
 /// Replaces each plan by one for each of `values` of a field, keeping those that `is_useful`
@@ -279,8 +283,9 @@ std::vector<TilePlan> plans_for(const Contraction& contraction, const TileShape&
     const bool has_tasks = has_row_tasks(p) || p.task_panels < panels;
     return p.is_parallel ? has_tasks && threads > 1 : !has_tasks || threads == 1;
   });
-  branch(plans, &TilePlan::depth, all_of(depths_for(contraction, shape)),
-         [&](const TilePlan& p) { return p.depth == 0 || has_task_rows(p); });
+  branch(plans, &TilePlan::depth, all_of(depths_for(contraction, shape)), [&](const TilePlan& p) {
+    return p.depth == 0 || (has_task_rows(p) && !shape.unrolled[contraction.depth_axis]);
+  });
   branch(plans, &TilePlan::packing, stagings, [&](const TilePlan& p) {
     if (!axes.panel) return p.packing == Staging::kNone;
     if (contraction.is_constant(contraction.nest().inputs[*axes.panel]))
@@ -289,8 +294,6 @@ std::vector<TilePlan> plans_for(const Contraction& contraction, const TileShape&
   });
   branch(plans, &TilePlan::padding, stagings,
          [&](const TilePlan& p) { return contraction.pad || p.padding == Staging::kNone; });
-  branch(plans, &TilePlan::unrolled, all_of(unrollings_for(contraction, axes)),
-         [&](const TilePlan& p) { return p.depth == 0 || !p.unrolled[contraction.depth_axis]; });
   return plans;
 }
 
@@ -312,7 +315,7 @@ std::vector<int64_t> knobs_of(const Contraction& contraction, const TilePlan& pl
                                : std::ranges::count_if(depths_for(contraction, *plan.shape),
                                                        [&](int64_t d) { return d >= plan.depth; });
   return {static_cast<int64_t>(axes.column * kMaxAxes + axes.row.value_or(axes.column)),
- plan.shape->rows * 100 + plan.shape->vectors,
+          plan.shape->rows * 100 + plan.shape->vectors,
           static_cast<int64_t>(plan.cut) * 4 + parts(plan.task_rows, rows),
           parts(plan.task_panels, ceil_div(all[axes.column].extent, plan.shape->width())),
           plan.columns_first ? 1 : 0,
@@ -320,7 +323,7 @@ std::vector<int64_t> knobs_of(const Contraction& contraction, const TilePlan& pl
           depth_level,
           static_cast<int64_t>(plan.packing),
           static_cast<int64_t>(plan.padding),
-          static_cast<int64_t>(plan.unrolled.count())};
+          static_cast<int64_t>(plan.shape->unrolled.count())};
 }
 
 }  // namespace
@@ -333,7 +336,7 @@ std::vector<size_t> Contraction::reduction_order(const TilePlan& plan) const {
   std::vector<size_t> order = reductions;
   // A tap that may be skipped goes outside the loops that do not care.
   std::ranges::stable_partition(
-      order, [&](size_t axis) { return skipping(plan).axes[axis] && !plan.unrolled[axis]; });
+      order, [&](size_t axis) { return skipping(plan).axes[axis] && !plan.shape->unrolled[axis]; });
   return order;
 }
 
@@ -354,8 +357,7 @@ Stage register_tiles(const Group& group, const Target& target) {
   for (const TileShape& shape : space->shapes) {
     for (const TilePlan& plan : plans_for(contraction, shape)) {
       stage.push_back(
-          {estimate_cycles(contraction, plan),
-           knobs_of(contraction, plan),
+          {estimate_cycles(contraction, plan), knobs_of(contraction, plan),
            [space, plan](Schedule& sch) { apply_plan(sch, space->contraction, plan); }});
     }
   }
