@@ -4,6 +4,6 @@ foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE tilewright_support tilewright_runtime tilewright_ir
-                                        tilewright_arith tilewright_script)
+                                        tilewright_arith tilewright_script tilewright_schedule)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
