@@ -22,6 +22,15 @@
 namespace tilewright {
 namespace {
 
+/// Lowering plans a tile to fill the registers exactly, so whatever reorders it makes it spill.
+/// This copy of LLVM is ours alone, and so are its options.
+constexpr std::pair<const char*, const char*> kLlvmOptions[] = {
+    {"disable-lsr", "true"},  // It gives each row of a tile a pointer of its own.
+    {"pre-RA-sched", "source"},       {"enable-misched", "false"},  // It moves all the loads to the
+                                                                    // top.
+    {"disable-machine-sink", "true"}, {"disable-post-ra", "true"}, {"enable-post-misched", "false"},
+};
+
 /// A machine takes milliseconds to set up, and serves one thread at a time.
 llvm::TargetMachine& machine_for(const Target& target) {
   static std::once_flag once;
@@ -30,10 +39,9 @@ llvm::TargetMachine& machine_for(const Target& target) {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
-    // Strength reduction gives each row of a tile a pointer of its own, and they spill. `address`
-    // already writes what the addressing modes want. This LLVM is ours alone, and so are its
-    // options.
-    llvm::cl::getRegisteredOptions()["disable-lsr"]->addOccurrence(0, "", "true");
+    for (const auto& [name, value] : kLlvmOptions) {
+      llvm::cl::getRegisteredOptions()[name]->addOccurrence(0, name, value);
+    }
   });
   thread_local std::map<std::string, std::unique_ptr<llvm::TargetMachine>> machines;
   std::unique_ptr<llvm::TargetMachine>& machine = machines[target.cpu + target.features];
