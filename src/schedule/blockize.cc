@@ -178,7 +178,10 @@ Id blockize_blocks(Draft& draft, const std::vector<BlockAt>& blocks, bool preser
     declare_regions(block, outer, inner);
     return Stmt(std::move(inner));
   });
-  stmts.insert(stmts.erase(begin, end), outer);
+  // TVM lists these regions last first.
+ std::ranges::reverse(outer.reads);
+ std::ranges::reverse(outer.writes);
+ stmts.insert(stmts.erase(begin, end), outer);
   draft.replace(sequence ? parent : Place(first), seq(std::move(stmts)));
   return outer.id;
 }

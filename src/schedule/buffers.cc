@@ -145,7 +145,7 @@ void storage_align(State& state, const BlockAt& block, int64_t index, int64_t ax
   if (axis < -rank || axis >= rank) refuse("{} has {} axes, so {} is not one", buffer, rank, axis);
   if (factor <= 0) refuse("the factor, {}, is not positive", factor);
   require_allocator(block, buffer);
-  const Ints entry{index, axis < 0 ? axis + rank : axis, factor, offset % factor};
+  const Ints entry{index, axis < 0 ? axis + rank : axis, factor, offset};
 
   Draft draft(block.func);
   draft.edit(block, [&](Block& edited) {

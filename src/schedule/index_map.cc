@@ -204,7 +204,7 @@ bool IndexMap::is_equivalent_to(const IndexMap& other) const {
                             [&](auto& a, auto& b) { return analyzer.proves_equal(a, b); });
 }
 
-std::string IndexMap::python() const {
+std::string IndexMap::python(bool as_ranges) const {
   std::vector<Expr> point;
   std::vector<std::string> names;
   std::string text = "lambda";
@@ -220,7 +220,10 @@ std::string IndexMap::python() const {
   text += ": (";
   const std::vector<Expr> values = (*this)(point);
   for (size_t i = 0; i < values.size(); ++i)
-    text += (i > 0 ? " " : "") + to_script(values[i]) + ",";
+    {
+    const bool opens = as_ranges && i % 2 == 0;
+    text += fmt::format("{}{}{}{},", i > 0 ? " " : "", opens ? "(" : "", to_script(values[i]), as_ranges && !opens ? ")" : "");
+  }
   return text + ")";
 }
 

@@ -37,8 +37,8 @@ struct IndexMap {
   std::pair<IndexMap, Expr> padded_inverse(const std::vector<Range>& ranges) const;
 
   bool is_equivalent_to(const IndexMap& other) const;
-  /// Such as "lambda i, j: (j, i,)".
-  std::string python() const;
+  /// Such as "lambda i, j: (j, i,)". With `as_ranges`, the outputs are written in pairs.
+  std::string python(bool as_ranges = false) const;
 };
 
 }  // namespace tilewright

@@ -1,4 +1,5 @@
 // The primitives that turn consecutive loops into one, and one into consecutive loops.
+#include "tilewright/arith/block_regions.h"
 #include "tilewright/schedule/primitives.h"
 #include "tilewright/schedule/regions.h"
 
@@ -39,8 +40,9 @@ Stmt narrow(Analyzer& analyzer, const Stmt& stmt, const Iterator& part) {
   }
   const Analyzer::Scope scope(analyzer);
   bind_axes(analyzer, block);
-  block.reads = relaxed(analyzer, block.reads, {}, iterators_of(block));
-  block.writes = relaxed(analyzer, block.writes, {}, iterators_of(block));
+  const arith::BlockRegions regions = arith::infer_regions(block);
+ block.reads = relaxed(analyzer, regions.reads, {}, iterators_of(block));
+  block.writes = relaxed(analyzer, regions.writes, {}, iterators_of(block));
   return block;
 }
 

@@ -217,7 +217,10 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
   }
   VarMap fresh;
   for (const LoopAt& outer : loops) fresh[outer->var] = renamed(outer->var);
-  const Stmt partial_block = clone(arith::with_inferred_regions(std::move(partial)), fresh);
+  partial.reads = substitute_inside(*block, values).reads;
+  std::erase_if(partial.reads, [&](const BufferRegion& region) { return contains(totals, region.buffer); });
+  for (const Buffer& buffer : partials) partial.writes.push_back(point_region(buffer, at));
+  const Stmt partial_block = clone(partial, fresh);
 
   // The final block runs wherever a partial result was started.
   VarMap firsts;
@@ -237,11 +240,14 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
   Exprs sources;
   for (const Buffer& buffer : partials)
     sources.push_back(load(buffer, with_axis(indices, total.iters[0].var)));
+  total.reads.clear();
+  for (const Expr& source : sources) total.reads.push_back(point_region(source.as<Load>()->buffer, source.as<Load>()->indices));
   total.body = update->rebuild(totals, indices, sources);
+  total.writes = arith::infer_regions(total).writes;
 
   Draft draft(block.func);
   draft.replace(loops[0], seq({copy_loops(loops, fresh, partial_block), loops[0].stmt()}));
-  draft.replace(block, arith::with_inferred_regions(std::move(total)));
+  draft.replace(block, std::move(total));
   for (const LoopAt& outer : loops) {
     if (firsts.contains(outer->var))
       draft.replace(outer, [](const Stmt& stmt) { return body_of(stmt); });
@@ -318,7 +324,7 @@ void fuse_reduction_epilogue(State& state, const BlockAt& block, const BlockAt& 
   Draft draft(block.func);
   draft.replace(block, arith::with_inferred_regions(std::move(fused)));
   draft.remove(epilogue);
-  draft.deallocate(flow.scope(), sum);
+  
   require_marks_hold(draft.func(), block->id);
   draft.commit(state);
 }

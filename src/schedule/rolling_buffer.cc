@@ -103,11 +103,10 @@ void rolling_buffer(State& state, const BlockAt& block, int64_t index) {
                   indices[rolled] = floormod(indices[rolled], window->shape[rolled]);
                   return indices;
                 }));
-  // The axes along which tiles now depend on each other are no longer spatial.
+  // The axis along which tiles now overwrite each other is no longer spatial.
   const auto make_opaque = [&](Block& edited) {
     for (IterVar& iter : edited.iters) {
-      const auto moves = [&](const Slide& slide) { return uses(iter.binding, slide.loop); };
-      if (iter.kind == IterKind::kSpatial && std::ranges::any_of(slides, moves))
+      if (iter.kind == IterKind::kSpatial && uses(iter.binding, slides[0].loop))
         iter.kind = IterKind::kOpaque;
     }
   };

@@ -26,7 +26,7 @@ std::string python_float(double value) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
-std::string python_of(const Value& value, const Naming& names) {
+std::string python_of(const Value& value, const Naming& names, bool as_ranges = false) {
   if (value.is_none()) return "None";
   if (const auto* flag = value.as<bool>()) return *flag ? "True" : "False";
   if (const auto* number = value.as<int64_t>()) return std::to_string(*number);
@@ -37,7 +37,7 @@ std::string python_of(const Value& value, const Naming& names) {
   if (const auto* map = value.as<IndexMap>()) {
     const auto lambda = [&](IndexMap named) {
       for (Expr& output : named.outputs) output = names.rename(output);
-      return named.python();
+      return named.python(as_ranges);
     };
     if (!map->given_inverse) return lambda(*map);
     return fmt::format("IndexMap.from_func({}, inverse_index_map={})", lambda(*map),
@@ -65,7 +65,7 @@ std::string python_of(const InstructionFields& instruction, const Value& decisio
     const auto* list = value.as<Value::List>();
     if (list && list->empty() && (parameter.fallback || parameter.role == Role::kVariadic))
       continue;
-    std::string text = python_of(value, names);
+    std::string text = python_of(value, names, parameter.gives_ranges);
     if (parameter.role == Role::kVariadic) {
       parts.push_back(text.substr(1, text.size() - 2));
       continue;

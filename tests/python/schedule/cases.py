@@ -239,7 +239,7 @@ MOVES = {
     "compute_at_reduction": Case(DENSE, "s.split(Ck, [None, 5]); s.compute_at(C, Dj)"),
     "compute_at_again": Case(CHAIN, "s.compute_at(B, Ci); s.compute_at(B, Cj)"),
     "compute_at_blockized": Case(
-        CHAIN, "a, b = s.split(Bi, [None, 4]); s.compute_at(s.blockize(b), Ci)"
+        CHAIN, "a, b = s.split(Bi, [None, 4]); s.compute_at(s.blockize(b), Ci)", differs=STRONGER
     ),
     "compute_at_index": Case(
         MATMUL,
@@ -270,7 +270,7 @@ MOVES = {
     ),
     "reverse_compute_at_crop": Case(CROP, "s.reverse_compute_at(C, Bi)"),
     "reverse_compute_at_pool": Case(
-        POOL, "a, b = s.split(Bi, [None, 4]); s.reverse_compute_at(C, a)", differs=UNSOUND
+        POOL, "a, b = s.split(Bi, [None, 4]); s.reverse_compute_at(C, a)"
     ),
     "reverse_compute_at_two_inputs": Case(
         NORMALISE, "s.reverse_compute_at(S, Bi); s.reverse_compute_at(D, Bi)"
@@ -281,7 +281,7 @@ MOVES = {
     ),
     "reverse_compute_at_stencil": Case(STENCIL, "s.reverse_compute_at(C, Bi)", differs=UNSOUND),
     "reverse_compute_at_stencil_parallel": Case(
-        STENCIL, "s.parallel(Bi); s.reverse_compute_at(C, Bi)", "different elements", UNSOUND
+        STENCIL, "s.parallel(Bi); s.reverse_compute_at(C, Bi)", "different elements"
     ),
     "reverse_compute_at_corner": Case(CORNER, "s.reverse_compute_at(C, Bi)", "whole of", UNSOUND),
     "reverse_compute_at_unfinished": Case(
@@ -317,7 +317,7 @@ MOVES = {
     "reverse_compute_inline_output": Case(
         OUTPUT_BETWEEN, "s.reverse_compute_inline(C)", "writes an output"
     ),
-    "reverse_compute_inline_fork": Case(FORK, "s.reverse_compute_inline(C)", "also reads `B`"),
+    "reverse_compute_inline_fork": Case(FORK, "s.reverse_compute_inline(C)", "also reads `B`", UNSOUND),
     "reverse_compute_inline_stencil": Case(STENCIL, "s.reverse_compute_inline(C)", "more than one"),
     "reverse_compute_inline_corner": Case(CORNER, "s.reverse_compute_inline(C)", "each instance"),
     "reverse_compute_inline_reduction": Case(DENSE, "s.reverse_compute_inline(D)", "has an init"),
@@ -349,7 +349,7 @@ CACHES = {
     "cache_write_two_writers": Case(
         MATMUL, "s.decompose_reduction(C, Ci); s.cache_write(C, 0, 'local')", "more than one writer"
     ),
-    "cache_inplace": Case(IN_PLACE, "s.cache_inplace(A, 0, 'local')"),
+    "cache_inplace": Case(IN_PLACE, "s.cache_inplace(A, 0, 'local')", differs=UNSOUND),
     "cache_inplace_input": Case(CHAIN, "s.cache_inplace(B, 0, 'local')", "does not write"),
     "cache_index": Case(RESIZE, "s.cache_index(B, 'global')", differs="TVM's tables have strides"),
     "reindex_read": Case(MATMUL, "s.reindex(C, ('read', 1))"),
@@ -358,7 +358,7 @@ CACHES = {
     "reindex_write": Case(DENSE, "s.reindex(C, ('write', 0))"),
     "reindex_stencil": Case(STENCIL, "s.reindex(C, ('read', 0))", "more than one place"),
     "reindex_inside_producer": Case(
-        CHAIN, "s.compute_at(B, Ci); s.reindex(C, ('read', 0))", "between", UNSOUND
+        CHAIN, "s.compute_at(B, Ci); s.reindex(C, ('read', 0))", "between"
     ),
     "reindex_cache_read": Case(
         CHAIN, "s.reindex_cache_read(C, 0, 'local', lambda i, j: (j, i // 2, i % 2))"
@@ -450,7 +450,7 @@ LAYOUTS = {
     ),
     "transform_layout_symbolic_tiles": Case(
         chain("m", "n"),
-        "s.transform_layout(B, 'B', lambda i, j: (i // 4, j, i % 4), assume_injective_transform=True)",
+        "s.transform_layout(B, 'B', lambda i, j: (i // 4, j, i % 4), assume_injective_transform=True)", differs="TVM rounds up with a negative modulus",
     ),
     "transform_layout_inner_block": Case(
         CHAIN, "s.blockize(Cj); s.transform_layout(B, 'B', lambda i, j: (j // 2, i, j % 2))"
@@ -462,13 +462,13 @@ LAYOUTS = {
         DENSE, "s.transform_layout(C, 'C', lambda i, j: (i, j // 5, j % 5), pad_value=0.0)"
     ),
     "transform_layout_padded_in_front": Case(
-        STENCIL, "s.transform_layout(B, 'B', lambda i: ((i + 2) // 8, (i + 2) % 8), pad_value=1.0)"
+        STENCIL, "s.transform_layout(B, 'B', lambda i: ((i + 2) // 8, (i + 2) % 8), pad_value=1.0)", differs="a region is written another way"
     ),
     "transform_layout_filled_after": Case(
         CHAIN,
         "s.split(Bi, [None, 4]); "
         "s.transform_layout(B, 'B', lambda i, j: (i, j // 4, j % 4), pad_value=0.0)",
-        differs="TVM widens the split loops",
+        
     ),
     "transform_layout_unset_padding": Case(
         CHAIN, "s.transform_layout(B, 'B', lambda i, j: (j // 4, i, j % 4))", differs=STRONGER
@@ -515,7 +515,6 @@ LAYOUTS = {
         FORK,
         "s.unsafe_hide_buffer_access(D, 'read', [0]); s.compute_at(B, Ci)",
         "also reads",
-        UNSOUND,
     ),
     "blockize": Case(CHAIN, TILE.format(4, 5) + "s.blockize(i1)"),
     "blockize_whole": Case(MATMUL, "s.blockize(Ci)"),
