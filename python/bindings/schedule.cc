@@ -56,8 +56,7 @@ std::vector<Value> arguments_of(const Schedule& schedule, const Primitive& primi
       fail(ErrorKind::kArgument, "{} needs `{}`", primitive.name, parameter.name);
     if (object && PyCallable_Check(object.ptr()) != 0 && !nb::inst_check(object)) {
       const auto count = [&] { return schedule.index_count(primitive, values); };
-      values.emplace_back(
-          index_map_from(object, kInt32, count, parameter.gives_ranges));
+      values.emplace_back(index_map_from(object, kInt32, count, parameter.gives_ranges));
     } else {
       values.push_back(object ? argument_from(object) : *parameter.fallback);
     }

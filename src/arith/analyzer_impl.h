@@ -89,6 +89,7 @@ struct Analyzer::Impl {
   Interval tree_bounds(const Expr& expr, Position position, bool& exact);
   bool is_exact(const Expr& value);
   bool proves_not_negative(const Sum& sum);
+  bool fits_int32(const Sum& value);
   bool eliminate(const Sum& sum, int& budget);
   std::vector<Sum> inequalities_on(const Term& term);
   int rank_of(const Term& term) const;

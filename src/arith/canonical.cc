@@ -167,8 +167,7 @@ void Analyzer::Impl::accumulate(Sum& total, const Expr& index, int64_t factor) {
     if (index.dtype() == kInt64) return accumulate(total, convert->value, factor);
     if (is_exact(convert->value)) {
       const Sum inner = sum(convert->value);
-      const Interval limits = range_of(kInt32);
-      if (bounds(inner).within(limits.lo, limits.hi)) {
+      if (fits_int32(inner)) {
         total.add(inner, factor);
         return;
       }

@@ -4,6 +4,7 @@
 #include "tilewright/arith/analyzer_impl.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/visit.h"
+#include "tilewright/ir/widen.h"
 #include "tilewright/support/integer.h"
 
 namespace tilewright::arith {
@@ -191,6 +192,19 @@ bool Analyzer::Impl::eliminate(const Sum& sum, int& budget) {
     return weight != 0 &&
            eliminate(scaled(sum, weight).add(known, -std::abs(term.scale)).add(weight - 1), budget);
   });
+}
+
+bool Analyzer::Impl::fits_int32(const Sum& value) {
+  const Interval limits = range_of(kInt32);
+  const Interval range = bounds(value);
+  if (range.within(limits.lo, limits.hi)) return true;
+  // A digit of a fused loop is bounded by a symbol, and not by a constant.
+  return range.lo >= limits.lo &&
+         std::ranges::any_of(std::vector(variables), [&](const Known& known) {
+           return known.var.dtype() == kInt32 && !known.greatest &&
+                  known.interval.hi == max_symbol_value(kInt32) &&
+                  proves_not_negative(difference(sum(known.var), value));
+         });
 }
 
 bool Analyzer::Impl::proves_not_negative(const Sum& sum) {

@@ -155,7 +155,9 @@ Id blockize_blocks(Draft& draft, const std::vector<BlockAt>& blocks, bool preser
   const auto position = [&](const BlockAt& block) {
     return sequence ? block.path[depth] - sequence->stmts.data() : 0;
   };
-  const auto [first, last] = std::ranges::minmax(blocks, {}, position);
+  const auto in_order = [](const BlockAt& a, const BlockAt& b) { return a.path < b.path; };
+  const BlockAt& first = *std::ranges::min_element(blocks, in_order);
+  const BlockAt& last = *std::ranges::max_element(blocks, in_order);
   std::vector<Stmt> stmts = sequence ? sequence->stmts : std::vector{first.stmt()};
   const auto begin = stmts.begin() + position(first);
   const auto end = stmts.begin() + position(last) + 1;
@@ -173,15 +175,18 @@ Id blockize_blocks(Draft& draft, const std::vector<BlockAt>& blocks, bool preser
     }
     Division division(block, loops, preserve_unit_iters);
     Block inner = division.divide(outer.iters);
-    inner.predicate = original.predicate;
+    if (original.id != first->id && !identical(outer.predicate, division.outer_predicate)) {
+      refuse("{} and {} do not run in the same iterations of the loops outside", first, block);
+    }
+    outer.predicate = division.outer_predicate;
     outer.name += inner.name + "_";
     declare_regions(block, outer, inner);
     return Stmt(std::move(inner));
   });
   // TVM lists these regions last first.
- std::ranges::reverse(outer.reads);
- std::ranges::reverse(outer.writes);
- stmts.insert(stmts.erase(begin, end), outer);
+  std::ranges::reverse(outer.reads);
+  std::ranges::reverse(outer.writes);
+  stmts.insert(stmts.erase(begin, end), outer);
   draft.replace(sequence ? parent : Place(first), seq(std::move(stmts)));
   return outer.id;
 }

@@ -6,16 +6,23 @@
 namespace tilewright::schedule {
 namespace {
 
+bool has_fixed_size(const PrimFunc& func, const Box& box) {
+  return std::ranges::all_of(box, [&](const Range& span) {
+    return std::ranges::all_of(vars_in(span.extent),
+                               [&](const Var& var) { return contains(symbols_of(func), var); });
+  });
+}
+
 /// A copy of a box of `buffer`. Outside any loop it is just as large as the box.
 class Cache {
  public:
-  Cache(const Buffer& buffer, Box box, Text scope, bool is_compact)
+  Cache(const PrimFunc& func, const Buffer& buffer, Box box, Text scope, bool is_compact)
       : buffer_(buffer),
         box_(std::move(box)),
         name_(cache_name(buffer, scope)),
-        is_compact_(is_compact) {
+        is_compact_(is_compact && has_fixed_size(func, box_)) {
     std::vector<Expr> shape = buffer->shape;
-    for (size_t i = 0; is_compact && i < shape.size(); ++i)
+    for (size_t i = 0; is_compact_ && i < shape.size(); ++i)
       shape[i] = cast(shape[i].dtype(), box_[i].extent);
     copy_ = make_cache(buffer, std::move(shape), scope);
   }
@@ -149,6 +156,15 @@ Slot Slot::between(const Place& earlier, const Place& later) {
   return {later.prefix(depth), static_cast<size_t>(later.path[depth] - sequence->stmts.data())};
 }
 
+bool Slot::is_in_loop() const {
+  for (auto stmt = parent.path.rbegin(); stmt != parent.path.rend() && !(*stmt)->as<Block>();
+       ++stmt) {
+    const auto* loop = (*stmt)->as<For>();
+    if ((loop && !is_int(loop->extent, 1)) || (*stmt)->as<While>()) return true;
+  }
+  return false;
+}
+
 Place Slot::neighbour_holding(const Place& place) const {
   const size_t depth = parent.path.size();
   const bool skips_sequence = !parent.stmt().as<Seq>() && place.path[depth]->as<Seq>();
@@ -177,8 +193,7 @@ Id cache_read(State& state, const BlockAt& block, int64_t index, Text scope,
   // The copy is made after the write. A block that comes before that sees the old values, so it can
   // have a copy only to itself and its like, made at the start.
   const bool reads_old = writer && writer >= &flow.stage(block);
-  if (reads_old &&
-      (writer == &flow.stage(block) || !Slot::between(block, *writer).parent.loops().empty())) {
+  if (reads_old && (writer == &flow.stage(block) || Slot::between(block, *writer).is_in_loop())) {
     refuse("{} reads {} while {} is writing it", block, buffer, *writer);
   }
   std::vector<const Stage*> readers = flow.readers(buffer);
@@ -203,7 +218,8 @@ Id cache_read(State& state, const BlockAt& block, int64_t index, Text scope,
   }
   const bool is_at_top = slot.parent.path.size() <= flow.scope().path.size() + 1;
   if (is_at_top) add_reads(flow, readers, buffer, box);
-  const Cache cache(buffer, std::move(box), scope, !needs_layout(readers, buffer) && is_at_top);
+  const Cache cache(block.func, buffer, std::move(box), scope,
+                    !needs_layout(readers, buffer) && is_at_top);
 
   const Stmt stage = cache.stage(slot.neighbour_holding(*readers[0]), false);
   const Id id = innermost_block(stage).id;
@@ -247,7 +263,8 @@ Id cache_write(State& state, const BlockAt& block, int64_t index, Text scope,
   const bool is_at_top = slot.parent.path.size() <= flow.scope().path.size() + 1;
   Box box = box_touched(nest, buffer, true).value_or(whole_region(buffer).ranges);
   if (is_at_top && flow.is_temporary(buffer)) add_reads(flow, users, buffer, box);
-  const Cache cache(buffer, std::move(box), scope, !needs_layout(users, buffer) && is_at_top);
+  const Cache cache(block.func, buffer, std::move(box), scope,
+                    !needs_layout(users, buffer) && is_at_top);
 
   const Stmt stage = cache.stage(nest, true);
   const Id id = innermost_block(stage).id;

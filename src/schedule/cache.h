@@ -27,7 +27,8 @@ struct Slot {
   /// Just before `later`, in the innermost sequence that also holds `earlier`.
   static Slot between(const Place& earlier, const Place& later);
 
-  bool is_in_loop() const { return !parent.stmt().as<Block>() && !parent.loops().empty(); }
+  /// Whether control may pass it more than once for each time that it enters the scope.
+  bool is_in_loop() const;
   /// The statement beside the gap, or anywhere in the same sequence, that holds `place`.
   Place neighbour_holding(const Place& place) const;
   size_t position_of(const Place& place) const;

@@ -24,11 +24,13 @@ class Move {
     require_no_jumps(loop);
     require_functional(flow_, stage_);
     require_settled_inputs(flow_, stage_);
+    require_partial_results_unused(flow_, stage_);
     analyzer_.bind(*loop);
     under_loop_ = arith::collect_accesses(analyzer_, loop->body);
     const Analyzer::Scope scope(analyzer_);
     bind_axes(analyzer_, *block);
     own_ = accesses_inside(analyzer_, *block);
+    require_safe_on_domain(analyzer_, block, own_);
   }
 
   void to_consumers(State& state, bool preserve_unit_loops, int64_t index) {
@@ -53,7 +55,7 @@ class Move {
   void to_producers(State& state, bool preserve_unit_loops, int64_t index) {
     require_under_loop(flow_.producers(stage_),
                        "{} cannot move under {}: {} also writes its input, outside that loop");
-    require_whole_domain(block_, !flow_.is_output(stage_));
+
     std::vector<std::pair<Buffer, Box>> inputs;
     std::optional<Box> narrowest;
     for (const Buffer& buffer : stage_.touches.reads) {
@@ -66,7 +68,11 @@ class Move {
 
     const Draft draft = place(narrowest, preserve_unit_loops, index);
     const BlockAt moved = locate(draft.func(), block_->id);
-    require_whole_domain(moved);
+    // More instances would do no harm to a temporary, unless they added terms to a sum.
+    if (!runs_every_instance(moved, block_) ||
+        ((block_->init || flow_.is_output(stage_)) && !runs_every_instance(block_, moved))) {
+      refuse("cannot prove that {} would run just the same instances under {}", block_, loop_);
+    }
     // Where a run is not repeated after each write, its inputs must be whole when it comes.
     bool is_piecemeal = false;
     for (size_t i = 0; narrowest && i < block_->iters.size(); ++i) {
@@ -92,6 +98,8 @@ class Move {
 
  private:
   void require_under_loop(const std::vector<const Stage*>& stages, std::string_view reason) const {
+    if (stages.empty())
+      refuse("no block under {} exchanges data with {} in that direction", loop_, block_);
     for (const Stage* other : stages) {
       if (!other->is_within(loop_.stmt())) refuse(reason, block_, loop_, *other);
     }

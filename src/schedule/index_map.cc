@@ -219,10 +219,10 @@ std::string IndexMap::python(bool as_ranges) const {
   }
   text += ": (";
   const std::vector<Expr> values = (*this)(point);
-  for (size_t i = 0; i < values.size(); ++i)
-    {
+  for (size_t i = 0; i < values.size(); ++i) {
     const bool opens = as_ranges && i % 2 == 0;
-    text += fmt::format("{}{}{}{},", i > 0 ? " " : "", opens ? "(" : "", to_script(values[i]), as_ranges && !opens ? ")" : "");
+    text += fmt::format("{}{}{}{},", i > 0 ? " " : "", opens ? "(" : "", to_script(values[i]),
+                        as_ranges && !opens ? ")" : "");
   }
   return text + ")";
 }

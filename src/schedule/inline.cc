@@ -36,8 +36,7 @@ class Solution {
       }
     }
     if (axes_.size() == block->iters.size()) return;
-    Analyzer analyzer = block.context();
-    bind_axes(analyzer, *block);
+    Analyzer analyzer = inside(block);
     const VarMap guess = arith::guess_inverse(analyzer, indices, iterators_of(*block),
                                               {element_.begin(), element_.end()});
     for (const IterVar& iter : block->iters) {
@@ -116,12 +115,43 @@ class LoadReplacer : public Mutator {
   bool in_index_ = false;
 };
 
+/// An element that the block never writes may be read, as a copy of a whole box does. The formula
+/// must not be evaluated there, where it could leave its own inputs.
+void require_reads_in_domain(const Dataflow& flow, const BlockAt& block, const Solution& solution) {
+  const Buffer& buffer = block->body.as<Store>()->buffer;
+  Analyzer analyzer = inside(flow.scope());
+  const auto stays_inside = [&](const Access& read) {
+    const Analyzer::Scope scope(analyzer);
+    arith::enter(analyzer, read);
+    for (size_t i = 0; i < read.indices.size(); ++i)
+      analyzer.assume(within(analyzer, read.indices[i], range(buffer->shape[i])));
+    const VarMap axes = solution.at(read.indices);
+    return std::ranges::none_of(block->iters, [&](const IterVar& iter) {
+      return bool(within(analyzer, axes.at(iter.var), iter.domain));
+    });
+  };
+  {
+    Analyzer own = inside(block);
+    require_safe_on_domain(own, block, accesses_inside(own, *block));
+  }
+  Access anywhere{.buffer = buffer};
+  for (const Expr& extent : buffer->shape) {
+    anywhere.indices.push_back(
+        anywhere.loops.emplace_back(Iterator{Var("element", extent.dtype()), range(extent)}).var);
+  }
+  if (!block->body.as<Store>()->value.reads_memory() || stays_inside(anywhere)) return;
+  for (const Access& read :
+       accesses_to(buffer, arith::collect_accesses(analyzer, flow.scope()->body))) {
+    if (!read.is_write && !stays_inside(read))
+      refuse("cannot prove that {} writes every element of {} that is read", block, buffer);
+  }
+}
+
 /// The producer writes every element that the consumer would read if none of its reads were
 /// guarded.
 void require_covered(const Dataflow& flow, const Stage& producer, const BlockAt& consumer,
                      const Access& read) {
-  Analyzer analyzer = flow.scope().context();
-  bind_axes(analyzer, *flow.scope());
+  Analyzer analyzer = inside(flow.scope());
   const std::vector<LoopAt> loops = producer.loops();
   const Accesses all =
       arith::collect_accesses(analyzer, loops.empty() ? producer.stmt() : loops[0].stmt());
@@ -152,6 +182,7 @@ void compute_inline(State& state, const BlockAt& block) {
   require_settled_inputs(flow, stage);
   require_plain_accesses(flow, store.buffer);
   const Solution solution(block, store.buffer, store.indices);
+  require_reads_in_domain(flow, block, solution);
 
   const auto formula = [&](const std::vector<Expr>& indices) {
     return clone(Evaluate{store.value}, solution.at(indices)).as<Evaluate>()->value;

@@ -59,6 +59,35 @@ bool is_indexed_by_axes(const Block& block, const Accesses& accesses) {
          std::ranges::all_of(accesses, [&](auto& a) { return identical(a.indices, indices); });
 }
 
+/// The instances that a block's loops run, as a write to a buffer with an element for each.
+Access instances_of(const BlockAt& block, bool reduction_axes_only) {
+  Access runs{.is_write = true};
+  std::vector<Expr> shape;
+  for (const IterVar& iter : block->iters) {
+    if (reduction_axes_only && iter.kind != IterKind::kReduce) continue;
+    runs.indices.push_back(iter.binding - iter.domain.min);
+    shape.push_back(iter.domain.extent);
+  }
+  runs.buffer = make_buffer("instances", kBool, std::move(shape));
+  VarSet driving;
+  for (const Iterator& loop : iterators_of(block.loops())) {
+    if (reduction_axes_only && !uses_in_any(runs.indices, loop.var)) continue;
+    runs.loops.push_back(loop);
+    driving.insert(loop.var);
+  }
+  for (const Expr& part : conjuncts(block->predicate)) {
+    if (!reduction_axes_only || uses_any(part, driving)) runs.guards.push_back(part);
+  }
+  return runs;
+}
+
+/// Whether each iteration of `loop` just overwrites what the stage made in the one before.
+bool is_redone_by(const Stage& stage, const Var& loop) {
+  const auto is_read = [&](const Buffer& buffer) { return stage.touches.reads_from(buffer); };
+  return !uses(stage.stmt(), loop) && ((stage.block() && stage.block()->init) ||
+                                       std::ranges::none_of(stage.touches.writes, is_read));
+}
+
 }  // namespace
 
 Accesses accesses_to(const Buffer& buffer, const Accesses& accesses) {
@@ -282,7 +311,6 @@ void require_independent_instances(const BlockAt& block) {
 }
 
 void require_settled_inputs(const Dataflow& flow, const Stage& stage) {
-  const std::vector<Expr> bindings = bindings_of(*stage.block());
   for (const Buffer& buffer : stage.touches.reads) {
     const std::vector<const Stage*> writers = flow.writers(buffer);
     for (const Stage* writer : writers) {
@@ -292,7 +320,7 @@ void require_settled_inputs(const Dataflow& flow, const Stage& stage) {
       // harmless only if the block overwrites its own result in step.
       for (size_t i = flow.scope().path.size(); i < common_depth(stage, *writer); ++i) {
         const auto* loop = stage.path[i]->as<For>();
-        if (!loop || is_int(loop->extent, 1) || !uses_in_any(bindings, loop->var)) continue;
+        if (!loop || is_int(loop->extent, 1) || is_redone_by(stage, loop->var)) continue;
         const Block* block = writer->block();
         if (block && writers.size() == 1 && feeds(loop->var, *block, IterKind::kSpatial) &&
             !feeds(loop->var, *block, IterKind::kReduce) &&
@@ -310,32 +338,50 @@ void require_settled_inputs(const Dataflow& flow, const Stage& stage) {
   }
 }
 
+void require_partial_results_unused(const Dataflow& flow, const Stage& stage) {
+  if (!stage.block()->init) return;
+  const std::vector<const Stage*> consumers = flow.consumers(stage);
+  for (const LoopAt& loop : stage.loops()) {
+    if (consumers.empty() || !consumers[0]->is_within(loop.stmt())) return;
+    if (is_int(loop->extent, 1) || !feeds(loop->var, *stage.block(), IterKind::kReduce)) continue;
+    for (const Stage& later : flow.stages()) {
+      if (&later >= consumers[0] && later.is_within(loop.stmt()) &&
+          !is_redone_by(later, loop->var)) {
+        refuse("{} may keep what {} has before {} ends", later, stage, loop);
+      }
+    }
+  }
+}
+
+void require_safe_on_domain(Analyzer& analyzer, const BlockAt& block, const Accesses& accesses) {
+  for (const Access& access : accesses) {
+    const Analyzer::Scope scope(analyzer);
+    arith::enter(analyzer, access);
+    for (size_t i = 0; i < access.indices.size(); ++i) {
+      const Expr& index = access.indices[i];
+      if (!analyzer.proves(le(0, index)) || !analyzer.proves(lt(index, access.buffer->shape[i])))
+        return require_whole_domain(block);
+    }
+  }
+}
+
 void require_whole_domain(const BlockAt& block, bool reduction_axes_only) {
-  Access run{.is_write = true};
-  Access domain;
-  std::vector<Expr> shape;
+  const Access runs = instances_of(block, reduction_axes_only);
+  Access domain{.buffer = runs.buffer};
   for (const IterVar& iter : block->iters) {
     if (reduction_axes_only && iter.kind != IterKind::kReduce) continue;
-    run.indices.push_back(iter.binding - iter.domain.min);
     domain.indices.push_back(iter.var - iter.domain.min);
     domain.loops.push_back({iter.var, iter.domain});
-    shape.push_back(iter.domain.extent);
   }
-  VarSet driving;
-  for (const Iterator& loop : iterators_of(block.loops())) {
-    if (reduction_axes_only && !uses_in_any(run.indices, loop.var)) continue;
-    run.loops.push_back(loop);
-    driving.insert(loop.var);
-  }
-  for (const Expr& part : conjuncts(block->predicate)) {
-    if (!reduction_axes_only || uses_any(part, driving)) run.guards.push_back(part);
-  }
-  run.buffer = domain.buffer = make_buffer("instances", kBool, shape);
-  Analyzer analyzer = block.scope().context();
-  bind_axes(analyzer, *block.scope());
-  if (!arith::covers(analyzer, run, domain, {})) {
+  Analyzer analyzer = inside(block.scope());
+  if (!arith::covers(analyzer, runs, domain, {})) {
     refuse("cannot prove that the loops round {} run it over the whole of its axes", block);
   }
+}
+
+bool runs_every_instance(const BlockAt& block, const BlockAt& other) {
+  Analyzer analyzer = inside(block.scope());
+  return arith::covers(analyzer, instances_of(block, false), instances_of(other, false), {});
 }
 
 void require_single_visit(const BlockAt& block, const std::vector<LoopAt>& loops) {

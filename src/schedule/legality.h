@@ -57,8 +57,15 @@ void require_functional(const Dataflow& flow, const Stage& stage);
 void require_independent_instances(const BlockAt& block);
 /// What the block reads has its final value by then, so it could as well run later.
 void require_settled_inputs(const Dataflow& flow, const Stage& stage);
+/// Nothing depends on the values that a reduction has before its last term.
+void require_partial_results_unused(const Dataflow& flow, const Stage& stage);
+/// No point of the block's axes' domains takes it out of a buffer, though its loops and predicate
+/// may now skip some. `accesses` are those inside it.
+void require_safe_on_domain(Analyzer& analyzer, const BlockAt& block, const Accesses& accesses);
 /// The loops round the block run it at every point of its axes' domains, or of its reduction axes'.
 void require_whole_domain(const BlockAt& block, bool reduction_axes_only = false);
+/// Whether `block` runs every instance that `other` does, which is the same block placed otherwise.
+bool runs_every_instance(const BlockAt& block, const BlockAt& other);
 /// `loops`, the innermost ones round the block, never run one instance twice.
 void require_single_visit(const BlockAt& block, const std::vector<LoopAt>& loops);
 /// The block's init runs in the first iteration of the loops that feed only its reduction axes.

@@ -49,7 +49,7 @@ std::optional<size_t> check_factors(Analyzer& analyzer, const LoopAt& loop,
   if (factors.empty()) refuse("there are no factors");
   std::optional<size_t> inferred;
   for (size_t i = 0; i < factors.size(); ++i) {
-    if (!factors[i] || is_int(factors[i], -1)) {
+    if (!factors[i]) {
       if (inferred) refuse("at most one factor may be None");
       inferred = i;
     } else if (factors[i].reads_memory() || analyzer.proves(le(factors[i], 0))) {

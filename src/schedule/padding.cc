@@ -148,8 +148,7 @@ Id decompose_padding(State& state, const BlockAt& block, const LoopAt& loop) {
   draft.replace(loop, seq({filler, loop.stmt()}));
 
   // The block keeps the box in which the condition can hold, with its axes counting from 0 there.
-  Analyzer analyzer = block.context();
-  bind_axes(analyzer, *block);
+  Analyzer analyzer = inside(block);
   if (!analyzer.is_exact(condition)) refuse("the condition {} may overflow", condition);
   Block copy = *block;
   VarMap shifted;
@@ -158,24 +157,24 @@ Id decompose_padding(State& state, const BlockAt& block, const LoopAt& loop) {
     const Analyzer::Scope scope(analyzer);
     analyzer.assume(condition);
     for (IterVar& iter : copy.iters) {
-      const arith::Interval inside = analyzer.bounds(iter.var);
-      if (!uses(condition, iter.var) || !iter.domain.extent.as<IntImm>() || !inside.has_lo() ||
-          inside.hi < inside.lo)
+      const arith::Interval real = analyzer.bounds(iter.var);
+      if (!uses(condition, iter.var) || !iter.domain.extent.as<IntImm>() || !real.has_lo() ||
+          real.hi < real.lo)
         continue;
-      iter.domain = range(constant(iter.var.dtype(), inside.hi - inside.lo + 1));
-      shifted[iter.var] = iter.var + inside.lo;
+      iter.domain = range(constant(iter.var.dtype(), real.hi - real.lo + 1));
+      shifted[iter.var] = iter.var + real.lo;
       const auto driver =
           std::ranges::find_if(loops, [&](const LoopAt& l) { return iter.binding.is(l->var); });
       if (driver != loops.end() && child_blocks(*driver).size() == 1 && is_int((*driver)->min, 0) &&
-          as_int((*driver)->extent).value_or(0) > inside.hi &&
+          as_int((*driver)->extent).value_or(0) > real.hi &&
           std::ranges::count_if(block->iters,
                                 [&](auto& i) { return uses(i.binding, (*driver)->var); }) == 1 &&
           std::ranges::none_of(loops,
                                [&](auto& l) { return uses(l->min + l->extent, (*driver)->var); })) {
         draft.edit(*driver, [&](For& shorter) { shorter.extent = iter.domain.extent; });
-        moved[(*driver)->var] = (*driver)->var + inside.lo;
+        moved[(*driver)->var] = (*driver)->var + real.lo;
       } else {
-        iter.binding = iter.binding - inside.lo;
+        iter.binding = iter.binding - real.lo;
       }
     }
   }

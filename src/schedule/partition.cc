@@ -41,7 +41,7 @@ Stmt narrow(Analyzer& analyzer, const Stmt& stmt, const Iterator& part) {
   const Analyzer::Scope scope(analyzer);
   bind_axes(analyzer, block);
   const arith::BlockRegions regions = arith::infer_regions(block);
- block.reads = relaxed(analyzer, regions.reads, {}, iterators_of(block));
+  block.reads = relaxed(analyzer, regions.reads, {}, iterators_of(block));
   block.writes = relaxed(analyzer, regions.writes, {}, iterators_of(block));
   return block;
 }

@@ -295,7 +295,8 @@ std::vector<Primitive> make_table() {
                input("buf_index_array"));
   TW_PRIMITIVE(annotate_buffer_access, "AnnotateBufferAccess",
                "Declares a block's region by hand, as a function of its axes.", block,
-               attr("buffer_index"), attr("buf_type"), {.name = "gen_new_ranges", .gives_ranges = true});
+               attr("buffer_index"), attr("buf_type"),
+               {.name = "gen_new_ranges", .gives_ranges = true});
 #undef TW_PRIMITIVE
   return table;
 }

@@ -33,7 +33,7 @@ struct Parameter {
   std::optional<Value> fallback;  // Nothing if the argument is required.
   Names names = Names::kNothing;
   bool is_positional = false;  // A trace prints it without its keyword.
- bool gives_ranges = false; // It is an index map whose outputs are starts and ends, in turn.
+  bool gives_ranges = false;   // It is an index map whose outputs are starts and ends, in turn.
 };
 
 struct Primitive {

@@ -42,7 +42,9 @@ std::vector<Var> get_loops(State& /*state*/, const BlockAt& block) {
 
 std::vector<Id> get_child_blocks(State& /*state*/, const Place& parent) {
   std::vector<Id> ids;
-  for (const BlockAt& block : child_blocks(parent)) ids.push_back(block->id);
+  for (const BlockAt& block : child_blocks(parent)) {
+    if (block.is_within(body_of(parent.stmt()))) ids.push_back(block->id);
+  }
   return ids;
 }
 

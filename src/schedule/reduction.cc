@@ -218,7 +218,8 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
   VarMap fresh;
   for (const LoopAt& outer : loops) fresh[outer->var] = renamed(outer->var);
   partial.reads = substitute_inside(*block, values).reads;
-  std::erase_if(partial.reads, [&](const BufferRegion& region) { return contains(totals, region.buffer); });
+  std::erase_if(partial.reads,
+                [&](const BufferRegion& region) { return contains(totals, region.buffer); });
   for (const Buffer& buffer : partials) partial.writes.push_back(point_region(buffer, at));
   const Stmt partial_block = clone(partial, fresh);
 
@@ -241,7 +242,8 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
   for (const Buffer& buffer : partials)
     sources.push_back(load(buffer, with_axis(indices, total.iters[0].var)));
   total.reads.clear();
-  for (const Expr& source : sources) total.reads.push_back(point_region(source.as<Load>()->buffer, source.as<Load>()->indices));
+  for (const Expr& source : sources)
+    total.reads.push_back(point_region(source.as<Load>()->buffer, source.as<Load>()->indices));
   total.body = update->rebuild(totals, indices, sources);
   total.writes = arith::infer_regions(total).writes;
 
@@ -324,7 +326,7 @@ void fuse_reduction_epilogue(State& state, const BlockAt& block, const BlockAt& 
   Draft draft(block.func);
   draft.replace(block, arith::with_inferred_regions(std::move(fused)));
   draft.remove(epilogue);
-  
+
   require_marks_hold(draft.func(), block->id);
   draft.commit(state);
 }

@@ -240,7 +240,17 @@ Stmt refresh_regions(const Stmt& stmt, const Buffer& mentioned) {
     return std::ranges::find(regions, mentioned, &BufferRegion::buffer) != regions.end();
   };
   if (!block || !(declares(block->reads) || declares(block->writes))) return result;
-  return arith::with_inferred_regions(*block);
+  // What a call does with an address cannot be inferred, so that stays as it was declared.
+  Block edited = arith::with_inferred_regions(*block);
+  const Touches touches = touches_of(result);
+  for (const auto side : {&Block::reads, &Block::writes}) {
+    for (const BufferRegion& declared : (*block).*side) {
+      const auto inferred = std::ranges::find(edited.*side, declared.buffer, &BufferRegion::buffer);
+      if (inferred == (edited.*side).end() && touches.hides(declared.buffer))
+        (edited.*side).push_back(declared);
+    }
+  }
+  return edited;
 }
 
 }  // namespace tilewright::schedule

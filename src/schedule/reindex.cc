@@ -114,8 +114,7 @@ Id reindex_cache(State& state, const BlockAt& block, BufferIndex index, Text sco
   detour.copy = make_cache(buffer, or_refuse([&] { return map.map_shape(extents); }), scope);
   detour.inner = map(axes_of(*block));
   const std::vector<IterVar> axes = axes_in(*block, detour.outer);
-  Analyzer analyzer = block.context();
-  bind_axes(analyzer, *block);
+  Analyzer analyzer = inside(block);
   for (const IterVar& iter : block->iters) {
     const bool is_used = uses_in_any(detour.outer, iter.var);
     if (is_used != uses_in_any(detour.inner, iter.var) ||
@@ -173,6 +172,10 @@ Id reindex(State& state, const BlockAt& block, BufferIndex index) {
   Detour detour(block, index);
   const Buffer& buffer = detour.buffer;
   require_cacheable(block, buffer, buffer->scope);
+  // An axis of extent 1 counts only where it is a whole index.
+  Analyzer analyzer = inside(block);
+  for (Expr& subscript : detour.outer)
+    subscript = subscript.as<Variable>() ? subscript : analyzer.simplify(subscript);
   const std::vector<IterVar> axes = axes_in(*block, detour.outer);
   std::vector<Expr> shape;
   for (const IterVar& iter : axes) {
@@ -213,8 +216,7 @@ std::vector<Id> cache_index(State& state, const BlockAt& block, Text scope, int6
       ++(same == found.end() ? found.emplace_back(index, 0) : *same).second;
     }
   });
-  Analyzer analyzer = block.context();
-  bind_axes(analyzer, *block);
+  Analyzer analyzer = inside(block);
   std::erase_if(found, [&](auto& entry) {
     return entry.second < cse_thresh || !analyzer.is_exact(entry.first);
   });

@@ -80,10 +80,9 @@ void require_permutable(const std::vector<LoopAt>& band, const std::vector<LoopA
     for (const LoopAt& loop : order) {
       if (contains(before, loop->var)) after.push_back(loop->var);
     }
-    const auto indexing = std::ranges::count_if(
-        before, [&](const Var& var) { return uses_in_any(accesses[0].indices, var); });
-    if (after == before && indexing < 2) continue;
-    if (indexing == 0 && is_commutative(accesses)) {
+    if (after == before) continue;
+    const auto is_index = [&](const Var& var) { return uses_in_any(accesses[0].indices, var); };
+    if (std::ranges::none_of(before, is_index) && is_commutative(accesses)) {
       const auto init = std::ranges::find_if(accesses, &Access::in_init);
       if (init == accesses.end()) continue;
       BlockAt block = locate(band[0].func, init->block->id);

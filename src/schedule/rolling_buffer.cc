@@ -1,6 +1,7 @@
 // Turns overlapping tiles of a temporary into a window that slides over a circular buffer.
 #include "tilewright/schedule/cache.h"
 #include "tilewright/schedule/primitives.h"
+#include "tilewright/support/integer.h"
 
 namespace tilewright::schedule {
 namespace {
@@ -12,6 +13,15 @@ struct Slide {
   int64_t overlap;
 };
 
+/// The most that `start` rises in one iteration, if it is a multiple or a fraction of `loop`.
+int64_t longest_step(const arith::Sum& start, const Var& loop) {
+  if (start.terms.size() != 1) return 0;
+  const arith::Term& term = start.terms[0];
+  const arith::Sum base = term.base_sum();
+  if (term.modulus != 0 || term.scale < 0 || base.terms.size() != 1) return 0;
+  return ceil_div(base.scale_of(loop), term.divisor) * term.scale;
+}
+
 /// In the order of the loops that move them.
 std::vector<Slide> slides_of(Analyzer& analyzer, const std::vector<LoopAt>& loops, const Box& tile,
                              const Buffer& buffer) {
@@ -21,13 +31,13 @@ std::vector<Slide> slides_of(Analyzer& analyzer, const std::vector<LoopAt>& loop
     for (size_t axis = 0; axis < tile.size(); ++axis) {
       if (!uses(tile[axis].min, loop->var) && !uses(tile[axis].extent, loop->var)) continue;
       const arith::Sum start = analyzer.sum(tile[axis].min);
-      const int64_t stride = start.scale_of(loop->var);
+      const int64_t stride = longest_step(start, loop->var);
       const std::optional<int64_t> extent = as_int(tile[axis].extent);
       if (extent && *extent <= start.stride()) continue;
-      if (!extent || start.terms.size() != 1 || stride <= 0 || !is_int(loop->min, 0)) {
+      if (!extent || stride <= 0 || !is_int(loop->min, 0)) {
         refuse("the tiles of {} do not have one size and one stride along axis {}", buffer, axis);
       }
-      slides.push_back({axis, loop->var, *extent - stride});
+      if (*extent > stride) slides.push_back({axis, loop->var, *extent - stride});
     }
     for (const Range& span : tile) moved += uses(span.min, loop->var) ? 1 : 0;
     if (moved > 1 && !slides.empty())

@@ -296,6 +296,12 @@ void bind_axes(Analyzer& analyzer, const Block& block) {
   for (const IterVar& iter : block.iters) analyzer.bind(iter.var, iter.domain);
 }
 
+Analyzer inside(const BlockAt& block) {
+  Analyzer analyzer = block.context();
+  bind_axes(analyzer, *block);
+  return analyzer;
+}
+
 Expr simplify_predicate(Analyzer& analyzer, const Expr& predicate) {
   std::vector<Expr> kept;
   for (const Expr& part : conjuncts(predicate)) {

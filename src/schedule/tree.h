@@ -156,6 +156,8 @@ bool uses_in_any(const std::vector<Expr>& exprs, const Var& var);
 /// Whether `var` feeds an axis of that kind.
 bool feeds(const Var& var, const Block& block, IterKind kind);
 void bind_axes(Analyzer& analyzer, const Block& block);
+/// Knows what is round a block, and its axes too.
+Analyzer inside(const BlockAt& block);
 /// Drops the parts that are proved. Null if none is left.
 Expr simplify_predicate(Analyzer& analyzer, const Expr& predicate);
 /// The parts of "`value` is in `range`" that are not proved, or null.

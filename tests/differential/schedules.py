@@ -16,6 +16,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "python" / "schedule"))
 from cases import CASES  # noqa: E402
 
 
+def summary(message):
+    lines = message.strip().splitlines() or [""]
+    return lines[0] if "^" in lines[-1] else lines[-1]
+
+
 def outcome(case, parse, schedule_type):
     """The scheduled program's text, or else the error."""
     try:
@@ -23,7 +28,7 @@ def outcome(case, parse, schedule_type):
         exec(case.steps, case.names(schedule))
         return {"script": schedule.mod["main"].script()}
     except Exception as error:
-        return {"error": f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"}
+        return {"error": f"{type(error).__name__}: {summary(str(error))}"}
 
 
 def serve(names):
@@ -42,7 +47,9 @@ def difference(ours, theirs):
     if "error" in ours and "error" in theirs:
         return None
     if "error" in ours or "error" in theirs:
-        return f"only {'we refuse' if 'error' in ours else 'TVM refuses'}: {(ours | theirs)['error']}"
+        return (
+            f"only {'we refuse' if 'error' in ours else 'TVM refuses'}: {(ours | theirs)['error']}"
+        )
     a, b = (script.from_source(side["script"]) for side in (ours, theirs))
     blocks = [[part.split('"')[0] for part in str(f).split('sblock("')[1:]] for f in (a, b)]
     if blocks[0] != blocks[1]:
@@ -76,4 +83,6 @@ def compare(python, chosen):
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    sys.exit(serve(sys.argv[2:]) if sys.argv[1] == "--serve" else compare(sys.argv[1], sys.argv[2:]))
+    sys.exit(
+        serve(sys.argv[2:]) if sys.argv[1] == "--serve" else compare(sys.argv[1], sys.argv[2:])
+    )

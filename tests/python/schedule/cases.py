@@ -71,6 +71,12 @@ GUARDED = program(
 TRIANGLE = program(
     "A[6,6] B[6,6]", "", stage("B", {"i": 6, "j": 6}, "B[vi, vj] = A[vi, vj]", where="j <= i")
 )
+GUARDED_PAIR = program(
+    "A[8] C[8]",
+    "B[8]",
+    stage("B", {"i": 8}, "B[vi] = A[vi] * 2.0"),
+    stage("C", {"i": 8}, "C[vi] = B[vi]", where="i < 5"),
+)
 RAGGED = program(
     "A[6,6] B[6,6]",
     "",
@@ -131,7 +137,9 @@ TWO_DEPTHS = program(
     """,
 )
 RESIZE = program(
-    "A[8,8] B[12,12]", "", stage("B", {"i": 12, "j": 12}, "B[vi, vj] = A[vi // 4 + vj // 4, vj // 2]")
+    "A[8,8] B[12,12]",
+    "",
+    stage("B", {"i": 12, "j": 12}, "B[vi, vj] = A[vi // 4 + vj // 4, vj // 2]"),
 )
 
 LOOPS = {
@@ -149,13 +157,20 @@ LOOPS = {
     "split_by_zero": Case(CHAIN, "s.split(Bi, [None, 0])", "not a positive"),
     "split_annotated": Case(CHAIN, "s.annotate(Bi, 'a', 1); s.split(Bi, [2, 6])", "annotation"),
     "split_dead_loop": Case(
-        CHAIN, "s.split(Bi, [2, 6]); s.split(Bi, [3, 4])", "loop `i` no longer exists: step 6, `split`"
+        CHAIN,
+        "s.split(Bi, [2, 6]); s.split(Bi, [3, 4])",
+        "loop `i` no longer exists: step 6, `split`",
     ),
     "fuse": Case(MATMUL, "s.fuse(Ci, Cj, Ck)"),
     "fuse_split_parallel": Case(CHAIN, "a, b = s.split(s.fuse(Bi, Bj), [None, 7]); s.parallel(a)"),
     "fuse_tails": Case(CHAIN, TILE_5 + "s.parallel(s.fuse(i0, j0)); s.vectorize(s.fuse(i1, j1))"),
     "fuse_symbolic": Case(
         chain("m", "n"), "s.parallel(s.fuse(Bi, Bj))", differs="the product needs 64 bits"
+    ),
+    "fuse_symbolic_split": Case(
+        matmul("m", "n"),
+        "a, b = s.split(s.fuse(Ci, Cj), [None, 4]); s.parallel(a); s.reorder(Ck, b)",
+        differs="the product needs 64 bits",
     ),
     "fuse_out_of_order": Case(CHAIN, "s.fuse(Bj, Bi)", "not the whole body"),
     "fuse_ragged": Case(RAGGED, "s.fuse(Bi, Bj)", "depends on an outer loop"),
@@ -233,7 +248,9 @@ MOVES = {
     "compute_at_flatten": Case(FLATTEN, "a, b = s.split(Ci, [None, 8]); s.compute_at(B, a)"),
     "compute_at_unflatten": Case(UNFLATTEN, "s.compute_at(B, Ci)"),
     "compute_at_transpose": Case(TRANSPOSE, "s.compute_at(B, Ci)"),
-    "compute_at_fused": Case(CHAIN, "a, b = s.split(s.fuse(Ci, Cj), [None, 5]); s.compute_at(B, a)"),
+    "compute_at_fused": Case(
+        CHAIN, "a, b = s.split(s.fuse(Ci, Cj), [None, 5]); s.compute_at(B, a)"
+    ),
     "compute_at_corner": Case(CORNER, "s.compute_at(B, Cj)"),
     "compute_at_symbolic": Case(chain("m", "n"), TILE_4 + "s.compute_at(B, j0)"),
     "compute_at_reduction": Case(DENSE, "s.split(Ck, [None, 5]); s.compute_at(C, Dj)"),
@@ -260,10 +277,15 @@ MOVES = {
     "compute_at_own_loop": Case(CHAIN, "s.compute_at(B, Bi)", "already under"),
     "compute_at_past_overwrite": Case(SWAP, "s.compute_at(B, Ci)", "overwrites later"),
     "compute_at_running_sum": Case(PREFIX_SUM, "s.compute_at(C, Di)", "still changing", UNSOUND),
+    "compute_at_sum_in_use": Case(
+        PREFIX_SUM, "u = s.add_unit_loop(C); s.compute_at(S, u)", "may keep what", UNSOUND
+    ),
     "compute_at_bad_index": Case(CHAIN, "s.compute_at(B, Ci, index=1)", "from 0 to 0"),
     "reverse_compute_at": Case(CHAIN, "s.reverse_compute_at(C, Bi); s.reverse_compute_at(D, Bi)"),
     "reverse_compute_at_tile": Case(DENSE, TILE_5 + "s.parallel(i0); s.reverse_compute_at(D, j0)"),
-    "reverse_compute_at_partial_sums": Case(DENSE, "s.reorder(Ck, Cj); s.reverse_compute_at(D, Ck)"),
+    "reverse_compute_at_partial_sums": Case(
+        DENSE, "s.reorder(Ck, Cj); s.reverse_compute_at(D, Ck)"
+    ),
     "reverse_compute_at_flatten": Case(FLATTEN, "s.reverse_compute_at(C, Bi)"),
     "reverse_compute_at_unflatten": Case(
         UNFLATTEN, "a, b = s.split(Bi, [None, 8]); s.reverse_compute_at(C, a)"
@@ -279,16 +301,27 @@ MOVES = {
     "reverse_compute_at_symbolic": Case(
         chain("m", "n"), "a, b = s.split(Ci, [None, 4]); s.reverse_compute_at(D, a)"
     ),
-    "reverse_compute_at_stencil": Case(STENCIL, "s.reverse_compute_at(C, Bi)", differs=UNSOUND),
+    "reverse_compute_at_stencil": Case(STENCIL, "s.reverse_compute_at(C, Bi)", differs=STRONGER),
     "reverse_compute_at_stencil_parallel": Case(
         STENCIL, "s.parallel(Bi); s.reverse_compute_at(C, Bi)", "different elements"
     ),
-    "reverse_compute_at_corner": Case(CORNER, "s.reverse_compute_at(C, Bi)", "whole of", UNSOUND),
+    "reverse_compute_at_corner": Case(
+        CORNER, "s.reverse_compute_at(C, Bi)", "same instances", UNSOUND
+    ),
     "reverse_compute_at_unfinished": Case(
         NORMALISE,
         "s.reverse_compute_at(S, Bj); s.reverse_compute_at(D, Bj)",
         "finishes the part of `S`",
         UNSOUND,
+    ),
+    "reverse_compute_at_no_producer": Case(
+        DENSE, "s.reverse_compute_at(C, Ei)", "no block under", UNSOUND
+    ),
+    "reverse_compute_at_guarded": Case(
+        GUARDED_PAIR, "s.reverse_compute_at(C, Bi)", "same instances", UNSOUND
+    ),
+    "reverse_compute_at_inside_block": Case(
+        CHAIN, "s.compute_at(B, Ci); s.blockize([B, C]); s.reverse_compute_at(C, s.get_loops(B)[0])"
     ),
     "reverse_compute_at_other_producer": Case(
         NORMALISE, "s.reverse_compute_at(D, Si)", "also writes its input"
@@ -301,6 +334,11 @@ MOVES = {
     ),
     "compute_inline_into_inner_block": Case(CHAIN, "s.blockize(Cj); s.compute_inline(B)"),
     "compute_inline_wrapped_index": Case(WRAPPED_INDEX, "s.compute_inline(B)", differs="a cast"),
+    "compute_inline_beyond_domain": Case(
+        CHAIN,
+        "r = s.reindex_cache_read(B, 0, 'local', lambda i, j: (i, j // 3, j % 3)); s.cache_write(r, 0, 'local'); s.compute_inline(r)",
+        "every element",
+    ),
     "compute_inline_output": Case(CHAIN, "s.compute_inline(D)", "writes an output"),
     "compute_inline_reduction": Case(DENSE, "s.compute_inline(C)", "has an init"),
     "compute_inline_past_overwrite": Case(SWAP, "s.compute_inline(B)", "overwrites later"),
@@ -317,7 +355,9 @@ MOVES = {
     "reverse_compute_inline_output": Case(
         OUTPUT_BETWEEN, "s.reverse_compute_inline(C)", "writes an output"
     ),
-    "reverse_compute_inline_fork": Case(FORK, "s.reverse_compute_inline(C)", "also reads `B`", UNSOUND),
+    "reverse_compute_inline_fork": Case(
+        FORK, "s.reverse_compute_inline(C)", "also reads `B`", UNSOUND
+    ),
     "reverse_compute_inline_stencil": Case(STENCIL, "s.reverse_compute_inline(C)", "more than one"),
     "reverse_compute_inline_corner": Case(CORNER, "s.reverse_compute_inline(C)", "each instance"),
     "reverse_compute_inline_reduction": Case(DENSE, "s.reverse_compute_inline(D)", "has an init"),
@@ -372,7 +412,9 @@ CACHES = {
     "reindex_cache_write_swapped": Case(
         MATMUL, "s.reindex_cache_write(C, 0, 'local', lambda i, j, k: (j, i))"
     ),
-    "read_at": Case(MATMUL, TILE_4 + "s.read_at(j0, C, 0, 'shared'); s.read_at(j0, C, 1, 'shared')"),
+    "read_at": Case(
+        MATMUL, TILE_4 + "s.read_at(j0, C, 0, 'shared'); s.read_at(j0, C, 1, 'shared')"
+    ),
     "write_at": Case(MATMUL, TILE_4 + "s.write_at(j0, C, 0, 'shared')"),
     "write_at_tail": Case(MATMUL, TILE_5 + "s.write_at(j0, C, 0, 'local')", differs=UNSOUND),
     "rolling_buffer": Case(CONV, TILE_4 + "s.compute_at(P, j0); s.rolling_buffer(P, 0)"),
@@ -391,7 +433,8 @@ REDUCTIONS = {
     "decompose": Case(MATMUL, "s.decompose_reduction(C, Cj)"),
     "decompose_innermost": Case(MATMUL, "s.decompose_reduction(C, Ck)"),
     "decompose_tails": Case(
-        MATMUL, TILE_5 + "a, b = s.split(Ck, [None, 7]); s.reorder(a, i1); s.decompose_reduction(C, a)"
+        MATMUL,
+        TILE_5 + "a, b = s.split(Ck, [None, 7]); s.reorder(a, i1); s.decompose_reduction(C, a)",
     ),
     "decompose_keeps_binding": Case(
         MATMUL, "s.bind(Ci, 'threadIdx.x'); s.decompose_reduction(C, Ci)"
@@ -450,7 +493,8 @@ LAYOUTS = {
     ),
     "transform_layout_symbolic_tiles": Case(
         chain("m", "n"),
-        "s.transform_layout(B, 'B', lambda i, j: (i // 4, j, i % 4), assume_injective_transform=True)", differs="TVM rounds up with a negative modulus",
+        "s.transform_layout(B, 'B', lambda i, j: (i // 4, j, i % 4), assume_injective_transform=True)",
+        differs="TVM rounds up with a negative modulus",
     ),
     "transform_layout_inner_block": Case(
         CHAIN, "s.blockize(Cj); s.transform_layout(B, 'B', lambda i, j: (j // 2, i, j % 2))"
@@ -462,13 +506,14 @@ LAYOUTS = {
         DENSE, "s.transform_layout(C, 'C', lambda i, j: (i, j // 5, j % 5), pad_value=0.0)"
     ),
     "transform_layout_padded_in_front": Case(
-        STENCIL, "s.transform_layout(B, 'B', lambda i: ((i + 2) // 8, (i + 2) % 8), pad_value=1.0)", differs="a region is written another way"
+        STENCIL,
+        "s.transform_layout(B, 'B', lambda i: ((i + 2) // 8, (i + 2) % 8), pad_value=1.0)",
+        differs="a region is written another way",
     ),
     "transform_layout_filled_after": Case(
         CHAIN,
         "s.split(Bi, [None, 4]); "
         "s.transform_layout(B, 'B', lambda i, j: (i, j // 4, j % 4), pad_value=0.0)",
-        
     ),
     "transform_layout_unset_padding": Case(
         CHAIN, "s.transform_layout(B, 'B', lambda i, j: (j // 4, i, j % 4))", differs=STRONGER
@@ -523,7 +568,9 @@ LAYOUTS = {
         MATMUL, TILE_4 + "a, b = s.split(Ck, [None, 4]); s.reorder(a, i1, j1); s.blockize(i1)"
     ),
     "blockize_symbolic": Case(chain("m", "n"), "s.blockize(Bj)"),
-    "blockize_moved": Case(CHAIN, TILE.format(4, 5) + "s.compute_at(B, j0); s.blockize(s.get_loops(B)[2])"),
+    "blockize_moved": Case(
+        CHAIN, TILE.format(4, 5) + "s.compute_at(B, j0); s.blockize(s.get_loops(B)[2])"
+    ),
     "blockize_inner_tail": Case(CHAIN, "a, b = s.split(Bj, [None, 4]); s.blockize(a)"),
     "blockize_list": Case(FORK, "s.blockize([C, D])"),
     "blockize_list_in_loop": Case(CHAIN, "s.compute_at(B, Ci); s.blockize([B, C])"),
