@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/widen.h"
@@ -13,10 +14,11 @@ using arith::Access;
 /// An extent that varies is replaced by its upper bound only if that is at most this.
 constexpr int64_t kMaxRoundedExtent = 4096;
 
-/// What a temporary becomes when it moves.
+/// What a temporary becomes.
 struct Placement {
   Buffer compact;
   std::vector<Expr> origin;
+  bool moves = false;
 
   std::vector<Expr> relative(std::vector<Expr> indices) const {
     for (size_t axis = 0; axis < indices.size(); ++axis)
@@ -49,9 +51,12 @@ class Placer : public Mutator {
 
   Stmt mutate(const Stmt& stmt) override {
     if (const auto* allocate = stmt.as<Allocate>()) {
-      const bool is_used =
-          accesses_.contains(allocate->buffer) || viewed_.contains(allocate->buffer->data);
-      return !is_used || plan(allocate->buffer) ? mutate(allocate->body) : descend(stmt);
+      if (!accesses_.contains(allocate->buffer) && !viewed_.contains(allocate->buffer->data))
+        return mutate(allocate->body);
+      const Placement* placement = plan(allocate->buffer);
+      if (!placement) return descend(stmt);
+      return placement->moves ? mutate(allocate->body)
+                              : Allocate{placement->compact, mutate(allocate->body)};
     }
     if (const auto* loop = stmt.as<For>()) {
       ++depth_;
@@ -92,43 +97,69 @@ class Placer : public Mutator {
     return home;
   }
 
-  /// Whether the buffer moves.
-  bool plan(const Buffer& buffer) {
-    if (viewed_.contains(buffer->data)) return false;
+  /// Null if the buffer must stay as it is. If it moves into a loop, that loop will allocate it.
+  const Placement* plan(const Buffer& buffer) {
+    if (viewed_.contains(buffer->data)) return nullptr;
     const std::vector<Access>& accesses = accesses_.at(buffer);
-    if (std::ranges::any_of(accesses, &Access::is_opaque)) return false;
+    if (std::ranges::any_of(accesses, &Access::is_opaque)) return nullptr;
     const size_t home = deepest_home(accesses);
-    if (home == depth_) return false;
-
-    const Var& loop = accesses[0].loops[home - 1].var;
-    const arith::OuterBox box = footprint(analyzer_, accesses, loop);
-    const Analyzer::Scope scope(analyzer_);
-    for (size_t i = 0; i < home; ++i)
-      analyzer_.bind(accesses[0].loops[i].var, accesses[0].loops[i].range);
     Placement& placement = placements_[buffer];
+    placement.moves = home > depth_;
+    std::vector<Range> kept = whole_region(buffer).ranges;
+    const Var loop = placement.moves ? accesses[0].loops[home - 1].var : Var();
+    if (placement.moves) {
+      const arith::OuterBox box = footprint(analyzer_, accesses, loop);
+      const Analyzer::Scope scope(analyzer_);
+      for (size_t i = 0; i < home; ++i)
+        analyzer_.bind(accesses[0].loops[i].var, accesses[0].loops[i].range);
+      for (size_t axis = 0; axis < kept.size(); ++axis)
+        kept[axis] = compact_range(box.ranges[axis], buffer->shape[axis]);
+    }
     std::vector<Expr> shape;
-    for (size_t axis = 0; axis < box.ranges.size(); ++axis) {
-      const int64_t lanes =
-          axis + 1 == box.ranges.size() ? vector_bits_ / 8 / buffer->dtype.bytes() : 1;
-      const Range range = compact_range(box.ranges[axis], buffer->shape[axis], lanes);
+    for (const Range& range : kept) {
       placement.origin.push_back(range.min);
       shape.push_back(range.extent);
     }
+    if (const auto length = shape.size() > 1 ? as_int(shape.back()) : std::nullopt;
+        length && has_vector_rows(accesses)) {
+      const int64_t lanes = std::max<int64_t>(vector_bits_ / 8 / buffer->dtype.bytes(), 1);
+      const auto least = static_cast<int64_t>(
+          std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(*length, 1, lanes))));
+      shape.back() = constant(kInt64, round_up(*length, least));
+    }
     placement.compact = make_buffer(buffer->name, buffer->dtype, std::move(shape), buffer->scope);
-    arrivals_[loop].push_back(placement.compact);
-    return true;
+    if (placement.moves) arrivals_[loop].push_back(placement.compact);
+    return &placement;
   }
 
-  /// The part of an axis to keep. Rows are padded to whole vectors where the axis has room.
-  Range compact_range(const Range& touched, const Expr& whole, int64_t lanes) {
+  /// Whether vectors run along the last axis and stop at its end. Then each row is padded to whole
+  /// vectors, so that they are aligned and the last of one row is clear of the next.
+  bool has_vector_rows(const std::vector<Access>& accesses) {
+    bool found = false;
+    for (const Access& access : accesses) {
+      for (const arith::Iterator& loop : access.loops) {
+        if (!kinds_.contains(loop.var) || kinds_[loop.var] != LoopKind::kVectorized) continue;
+        const auto in_index = [&](const Expr& index) { return uses(index, loop.var); };
+        if (!in_index(access.indices.back())) continue;
+        if (std::ranges::count_if(access.indices, in_index) > 1 &&
+            analyzer_.sum(access.indices.back()).scale_of(loop.var) == 0) {
+          return false;
+        }
+        found = true;
+      }
+    }
+    return found;
+  }
+
+  /// The part of an axis to keep.
+  Range compact_range(const Range& touched, const Expr& whole) {
     const Expr min = widen_index(touched.min);
     const int64_t most = std::max<int64_t>(analyzer_.bounds(touched.extent).hi, 0);
     const std::optional<int64_t> size = as_int(whole);
     if (size && most >= *size) return range(whole);
     if (!size && !as_int(touched.extent) && most > kMaxRoundedExtent)
       return {min, widen_index(touched.extent)};
-    const int64_t padded = lanes > 1 && most > lanes ? round_up(most, lanes) : most;
-    return {min, constant(kInt64, padded <= size.value_or(padded) ? padded : most)};
+    return {min, constant(kInt64, most)};
   }
 
   Analyzer& analyzer_;

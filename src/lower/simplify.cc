@@ -38,6 +38,9 @@ class Simplifier : public ScopedMutator {
       const Stmt& arm = *taken != 0 ? node.then_case : node.else_case;
       return arm ? mutate(arm) : no_op();
     }
+    // A mask that leaves one lane on must not turn that lane's vectors into scalars.
+    if (lane_ && uses(condition, lane_) && !node.else_case)
+      return merged_guard(condition, mutate(node.then_case));
     const Stmt then_case = under(condition, node.then_case);
     const Stmt else_case = under(logical_not(condition), node.else_case);
     if (!is_no_op(else_case) || condition.has_effects()) return If{condition, then_case, else_case};
@@ -59,7 +62,10 @@ class Simplifier : public ScopedMutator {
     const bool may_reshape = !contains<Jump>(node.body);
     if (may_reshape && is_int(node.extent, 1))
       return mutate(substitute(node.body, {{node.var, node.min}}));
+    const Var outer_lane =
+        std::exchange(lane_, node.kind == LoopKind::kVectorized ? node.var : lane_);
     node.body = inside(node);
+    lane_ = outer_lane;
     if (is_no_op(node.body)) return no_op();
     const auto* guard = node.body.as<If>();
     // Parallel loops stay perfectly nested, so that they can share one range of tasks.
@@ -103,6 +109,8 @@ class Simplifier : public ScopedMutator {
     }
     return true;
   }
+
+  Var lane_;  // Of the vectorised loop that is being simplified.
 };
 
 }  // namespace

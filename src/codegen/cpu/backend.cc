@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Config/llvm-config.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
@@ -26,9 +27,12 @@ namespace {
 /// This copy of LLVM is ours alone, and so are its options.
 constexpr std::pair<const char*, const char*> kLlvmOptions[] = {
     {"disable-lsr", "true"},  // It gives each row of a tile a pointer of its own.
-    {"pre-RA-sched", "source"},       {"enable-misched", "false"},  // It moves all the loads to the
-                                                                    // top.
-    {"disable-machine-sink", "true"}, {"disable-post-ra", "true"}, {"enable-post-misched", "false"},
+    {"pre-RA-sched", "source"},
+    {"enable-misched", "false"},  // It moves all the loads to the
+                                  // top.
+    {"disable-machine-sink", "true"},
+    {"disable-post-ra", "true"},
+    {"enable-post-misched", "false"},
 };
 
 /// A machine takes milliseconds to set up, and serves one thread at a time.
@@ -76,6 +80,8 @@ CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat for
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream output(bytes);
   llvm::legacy::PassManager passes;
+  // Without this, LLVM takes the target to have no masked loads, and makes scalar ones.
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
   if (lowered.module.functions.size() > 1) {
     passes.add(llvm::createAlwaysInlinerLegacyPass());
     passes.add(llvm::createSROAPass());

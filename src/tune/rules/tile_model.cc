@@ -14,7 +14,7 @@ constexpr double kLatency = 4;
 constexpr double kStepCycles = 0.1;
 constexpr double kLoopExitCycles = 3;
 constexpr double kTileCycles = 16;
-constexpr double kTransposeCycles = 3;  // For each vector.
+
 /// The share of the smaller costs that does not hide behind the largest.
 constexpr double kExposed = 0.05;
 constexpr double kExposedFar = 0.3;
@@ -167,8 +167,7 @@ class Estimate {
     for (const size_t axis : contraction_.reductions)
       branches += skipping.axes[axis] && !shape_.unrolled[axis] ? 1 : 0;
     const double finishing =
-        (axes_.output_is_dense ? 1.5 : kTransposeCycles) +
-        (plan_.depth != 0 ? 2 * depth_blocks() : 0) +
+        axes_.store_cycles + (plan_.depth != 0 ? 2 * depth_blocks() : 0) +
         (contraction_.group.epilogue ? contraction_.group.epilogue->nest.operations / kPipes : 0);
     return steps * skipping.kept *
                step_cycles(contraction_, shape_, plan_.packing != Staging::kNone) +
@@ -244,8 +243,9 @@ class Estimate {
   double staging_cycles(double share) const {
     double total = 0;
     if (axes_.panel) {
-      total += staged_cycles(nest_.inputs[*axes_.panel], plan_.packing,
-                             shape_.strides[*axes_.panel] == 1 ? 1.5 : kTransposeCycles, share);
+      total +=
+          staged_cycles(nest_.inputs[*axes_.panel], plan_.packing,
+                        shape_.strides[*axes_.panel] == 1 ? kCopyCycles : kTransposeCycles, share);
     }
     // Sums that outlive their tile are cleared before it, and copied out after it.
     if (plan_.depth != 0) {

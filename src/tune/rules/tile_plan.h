@@ -23,6 +23,10 @@ enum class Staging : uint8_t {
   kLocal,  // By each task, for what that task reads.
 };
 
+/// What it costs to move one vector's worth of elements into a dense, or a transposed, tile.
+inline constexpr double kCopyCycles = 1.5;
+inline constexpr double kTransposeCycles = 3;
+
 /// What follows from the choice of the two axes of the tile.
 struct TileAxes {
   size_t column;
@@ -30,6 +34,7 @@ struct TileAxes {
   std::vector<size_t> rows;  // All the row axes, outermost first and `row` last.
   int64_t lanes;
   bool output_is_dense;
+  double store_cycles;  // For each vector of results.
   /// The input that is shared by the tile's rows, and that packing can lay out for them.
   std::optional<size_t> panel;
   size_t panel_dimension = 0;  // The one that the column indexes.

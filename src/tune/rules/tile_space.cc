@@ -75,6 +75,10 @@ TileAxes make_axes(const Contraction& contraction, size_t column, std::optional<
                 {},
                 std::min(nest.lanes(contraction.target.vector_bits), fitting),
                 nest.stride(nest.output, column) == 1};
+  const bool transposes = row && nest.stride(nest.output, *row) == 1;
+  axes.store_cycles = axes.output_is_dense ? kCopyCycles
+                      : transposes         ? kTransposeCycles
+                                           : 4 * static_cast<double>(axes.lanes);
   for (size_t i = 0; i < nest.inputs.size() && !axes.panel; ++i) {
     const Operand& input = nest.inputs[i];
     const auto uses_column = [&](const Operand::Dimension& dimension) {
@@ -143,8 +147,9 @@ double shape_cycles(const Contraction& contraction, const TileShape& shape) {
   double steps = 1;
   for (const size_t axis : contraction.reductions)
     steps *= static_cast<double>(contraction.nest().axes[axis].extent);
-  // A result that must be transposed costs as much as a few more steps.
-  return step_cycles(contraction, shape, true) * (steps + (shape.axes->output_is_dense ? 0 : 6));
+  const double vectors =
+      contraction.nest().points() / steps / static_cast<double>(shape.axes->lanes);
+  return step_cycles(contraction, shape, true) * steps + vectors * shape.axes->store_cycles;
 }
 
 void keep_best(const Contraction& contraction, std::vector<TileShape>& shapes, size_t count) {
