@@ -38,13 +38,20 @@ class Simplifier : public ScopedMutator {
       const Stmt& arm = *taken != 0 ? node.then_case : node.else_case;
       return arm ? mutate(arm) : no_op();
     }
-    // A mask that leaves one lane on must not turn that lane's vectors into scalars.
-    if (lane_ && uses(condition, lane_) && !node.else_case)
+    if (!node.else_case && leaves_one_lane(condition))
       return merged_guard(condition, mutate(node.then_case));
     const Stmt then_case = under(condition, node.then_case);
     const Stmt else_case = under(logical_not(condition), node.else_case);
     if (!is_no_op(else_case) || condition.has_effects()) return If{condition, then_case, else_case};
     return merged_guard(condition, then_case);
+  }
+
+  /// Such a mask is not assumed, since that would turn the vectors under it into scalars.
+  bool leaves_one_lane(const Expr& condition) {
+    if (!lane_) return false;
+    const Analyzer::Scope scope(analyzer_);
+    analyzer_.assume(condition, Position::kValue);
+    return analyzer_.constant(lane_).has_value();
   }
 
   static Stmt merged_guard(const Expr& condition, const Stmt& body) {
