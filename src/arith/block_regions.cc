@@ -19,6 +19,14 @@ bool same(const Range& a, const Range& b) {
   return identical(a.min, b.min) && identical(a.extent, b.extent);
 }
 
+/// Bindings and hulls can double a formula at every step. One that grows past this says little.
+bool is_unwieldy(const Expr& expr) {
+  int64_t room = 500;
+  walk(expr, [&](const Expr&) { return --room > 0; });
+  return room <= 0;
+}
+bool is_unwieldy(const Range& range) { return is_unwieldy(range.min) || is_unwieldy(range.extent); }
+
 /// One region for each buffer, in order of first use.
 class RegionList {
  public:
@@ -37,12 +45,6 @@ class RegionList {
   std::vector<BufferRegion>& regions() { return regions_; }
 
  private:
-  /// The hull of many unrelated indices says little, and grows with each.
-  static bool is_unwieldy(const Range& range) {
-    constexpr int kMostDepth = 16;
-    return range.extent.node()->depth > kMostDepth;
-  }
-
   std::vector<BufferRegion> regions_;
   std::unordered_map<Buffer, size_t> places_;
 };
@@ -124,10 +126,8 @@ class RegionFinder : public Visitor {
   template <class Binding>
   void visit_let(const Binding& let) {
     visit(let.value);
-    // Only a short formula is written out, so that a chain of bindings cannot blow up.
-    constexpr int kMostDepth = 10;
     const Expr value = let.value.dtype().is_integer() ? resolve(let.value) : Expr();
-    if (value && value.node()->depth <= kMostDepth && !value.has_effects()) {
+    if (value && !is_unwieldy(value) && !value.has_effects()) {
       values_[let.var] = value;
     } else {
       unknown_.insert(let.var);
@@ -220,7 +220,8 @@ class RegionFinder : public Visitor {
     if (own_.contains(region.buffer->data) || declared_.contains(region.buffer)) return;
     for (size_t axis = 0; axis < region.ranges.size(); ++axis) {
       std::optional<Range> bound = resolve(region.ranges[axis]);
-      if (mentions(*bound, inner_)) bound = relax(analyzer_, *bound, iterators_);
+      if (is_unwieldy(*bound)) bound.reset();
+      if (bound && mentions(*bound, inner_)) bound = relax(analyzer_, *bound, iterators_);
       if (bound && (mentions(*bound, unknown_) || reads_own(*bound))) bound.reset();
       region.ranges[axis] = bound ? *bound : range(region.buffer->shape[axis]);
     }

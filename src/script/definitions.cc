@@ -355,8 +355,8 @@ void Elaborator::bind_parameters(const Syntax& definition, const Arguments& argu
       reject(*param,
              fmt::format("a call of `{}` does not give `{}`", definition.text, param->text));
     }
-    const bool is_leaf = value.as<Buffer>() || value.is_plain_number() ||
-                         (value.as<Expr>() && value.as<Expr>()->node()->depth == 1);
+    const bool is_leaf =
+        value.is_plain_number() || (value.as<Expr>() && value.as<Expr>()->node()->depth == 1);
     frame_.names->bind({param->text, std::move(value), is_leaf ? 0 : weight});
   }
   if (!positional.empty() || !keywords.empty()) {

@@ -71,6 +71,7 @@ std::string join(const Items& items, F f) {
 
 std::string nearest_name(std::string_view hint) {
   std::string name(hint);
+  if (name == "T" || name == "range" || name == "Module") return name + "_";
   if (is_name(name)) return name;
   for (char& c : name) {
     if (std::isalnum(static_cast<unsigned char>(c)) == 0) c = '_';

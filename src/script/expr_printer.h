@@ -11,7 +11,7 @@
 
 namespace tilewright::script {
 
-/// A valid name that is as close to `hint` as can be.
+/// A valid name that is as close to `hint` as can be, and hides none that a script needs.
 std::string nearest_name(std::string_view hint);
 
 class ExprPrinter {
@@ -54,7 +54,7 @@ class ExprPrinter {
 
   const Module* module_;
   std::unordered_map<const void*, std::string> names_;
-  std::unordered_set<std::string> taken_{"T", "I", "range", "Module"};
+  std::unordered_set<std::string> taken_;
   std::unordered_map<std::string, int> last_suffix_;
   std::vector<const void*> scoped_;
   std::vector<Var> free_vars_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "tilewright/ir/build.h"
+#include "tilewright/ir/visit.h"
 #include "tilewright/script/calls.h"
 #include "tilewright/script/elaborator.h"
 #include "tilewright/script/operators.h"
@@ -19,6 +20,21 @@ const Directive* as_directive(const Value& value, std::string_view name = {}) {
 bool is_new_variable(const Syntax& source, const Value& value) {
   const Variable* variable = value.as<Expr>() ? value.as<Expr>()->as<Variable>() : nullptr;
   return variable && variable->name.empty() && source.form != Form::kName;
+}
+
+/// How many operators a buffer's layout holds. Its attributes and slices copy them.
+int64_t layout_weight(const Value& value) {
+  const auto* buffer = value.as<Buffer>();
+  if (!buffer) return 0;
+  int64_t weight = 0;
+  const auto count = [&](const Expr& node) {
+    weight += node.node()->depth > 1 ? 1 : 0;
+    return true;
+  };
+  for (const Expr& extent : (*buffer)->shape) walk(extent, count);
+  for (const Expr& stride : (*buffer)->strides) walk(stride, count);
+  walk((*buffer)->elem_offset, count);
+  return weight;
 }
 
 /// Where the last statement under `node` starts.
@@ -165,7 +181,8 @@ std::vector<Value> Elaborator::unpack(const Syntax& target, const Value& value) 
 }
 
 void Elaborator::bind(const Syntax& target, const Value& value, int64_t weight) {
-  if (target.form == Form::kName) return frame_.names->bind({target.text, value, weight});
+  if (target.form == Form::kName)
+    return frame_.names->bind({target.text, value, weight + layout_weight(value)});
   if (!is_tuple(target)) reject(target, "expected a name");
   const std::vector<Value> items = unpack(target, value);
   for (size_t i = 0; i < items.size(); ++i) bind(target[i], items[i], weight);

@@ -98,6 +98,9 @@ def doubling(step, count=100):
         script("if k:\n pass\n" + "elif k:\n pass\n" * 5000),
         script("x = T.meta_var(k)\n" + "x = T.meta_var(x + x)\n" * 100),
         script("A[0] = " + "T.abs(" * 100 + "k" + ")" * 100),
+        script(
+            "A = T.alloc_buffer((k,))\n" + "A = T.alloc_buffer((A.shape[0] * A.shape[0],))\n" * 99
+        ),
         doubling(("'ab'", "x + x")),
         doubling(("[1]", "[x, x]")),
         doubling(("[1]", "[x]"), 100_000),
@@ -115,8 +118,18 @@ def test_limits(text):
 
 def test_large_programs_are_within_the_limits():
     assert len(from_source(script("A[k] = A[k] + 1\n" * 20_000)).body) == 20_000
-    deep = from_source(script("A[0] = " + "k - (" * 900 + "k" + ")" * 900))
-    assert tw._core.first_difference(deep, from_source(deep.script())) is None
+    nested = "".join(
+        f"{' ' * i}with T.block():\n{' ' * i} k = T.axis.S(9, k * k)\n" for i in range(200)
+    )
+    for body in [
+        "A[0] = " + "k - (" * 1900 + "k" + ")" * 1900,
+        "A[0] = " + "A[" * 1900 + "k" + "]" * 1900,
+        "A[0] = " + "T.exp(" * 900 + "k" + ")" * 900,
+        "with T.block():\n v = T.axis.S(9, k)\n" + " v = v * v\n" * 900 + " A[v] = 0",
+        nested + " " * 200 + "A[k] = 0",
+    ]:
+        deep = from_source(script(body))
+        assert tw._core.first_difference(deep, from_source(deep.script())) is None
 
 
 def test_files_that_are_not_scripts(tmp_path):

@@ -84,8 +84,6 @@ ceil = mapped(te.ceil)
 tanh = mapped(te.tanh)
 sigmoid = mapped(te.sigmoid)
 relu = mapped(lambda x: te.max(x, 0))
-silu = mapped(lambda x: x * te.sigmoid(x))
-gelu = mapped(lambda x: x * 0.5 * (1 + te.erf(x * 0.5**0.5)))
 
 
 def _overload(name: str, on_values: Callable[..., Any], on_tensors: Callable[..., Any]) -> None:
@@ -104,6 +102,16 @@ _overload("add", operator.add, add)
 _overload("sub", operator.sub, subtract)
 _overload("mul", operator.mul, multiply)
 _overload("truediv", operator.truediv, divide)
+
+
+@mapped
+def silu(x: Expr) -> Expr:
+    return x * te.sigmoid(x)
+
+
+@mapped
+def gelu(x: Expr) -> Expr:
+    return x * 0.5 * (1 + te.erf(x * 0.5**0.5))
 
 
 def cast(x: Tensor, dtype: str) -> Tensor:

@@ -50,6 +50,8 @@ _FUNCTOR = _take(_structure, "post_order_visit pre_order_visit renew_defs") | _t
     _core, "substitute"
 )
 
+_VNNI = schedule.TensorIntrin.get(schedule.VNNI_DOT_16x4_INTRIN)
+
 _DEVICES = _take(_runtime, "cpu cuda device")
 _TENSORS = _DEVICES | _take(_runtime, "Device Tensor tensor")
 _TENSORS |= {"NDArray": _runtime.Tensor, "array": _runtime.tensor, "empty": _runtime.Tensor}
@@ -76,11 +78,7 @@ def _tir(is_tirx: bool) -> dict[str, Names | ModuleType]:
         ".tensor_intrin.hexagon": _intrinsics.HEXAGON,
         ".tensor_intrin.rocm": _intrinsics.ROCM,
         ".tensor_intrin.x86": _take(schedule, "AVX512_DOT_16x4_INTRIN VNNI_DOT_16x4_INTRIN")
-        | {
-            "dot_product_16x4_u8i8i32_desc": schedule.TensorIntrin.get(
-                schedule.VNNI_DOT_16x4_INTRIN
-            ).desc
-        },
+        | {"dot_product_16x4_u8i8i32_desc": _VNNI and _VNNI.desc},
     }
 
 

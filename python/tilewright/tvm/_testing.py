@@ -79,9 +79,7 @@ def run_with_gpu_lock(func: Callable[..., Any], *args: Any, **kwargs: Any) -> An
 def has_block(sch: Schedule, block_name: str) -> bool:
     names = set()
     for func in sch.mod.functions.values():
-        traverse(
-            func.body, lambda node: names.add(node.name_hint) if isinstance(node, SBlock) else None
-        )
+        traverse(func.body, lambda node: names.add(node.name) if isinstance(node, SBlock) else None)
     return block_name in names
 
 
