@@ -30,13 +30,15 @@ bool is_unwieldy(const Range& range) { return is_unwieldy(range.min) || is_unwie
 /// One region for each buffer, in order of first use.
 class RegionList {
  public:
-  void add(Analyzer& analyzer, BufferRegion region) {
+  void add(BufferRegion region) {
     const auto [entry, is_new] = places_.emplace(region.buffer, regions_.size());
     if (is_new) return regions_.push_back(std::move(region));
     std::vector<Range>& ranges = regions_[entry->second].ranges;
     for (size_t axis = 0; axis < ranges.size(); ++axis) {
       Range& known = ranges[axis];
       if (same(known, region.ranges[axis])) continue;
+      // What holds at this access need not hold at the earlier ones.
+      Analyzer analyzer;
       known = hull(analyzer, known, region.ranges[axis]);
       if (is_unwieldy(known)) known = range(region.buffer->shape[axis]);
     }
@@ -225,7 +227,7 @@ class RegionFinder : public Visitor {
       if (bound && (mentions(*bound, unknown_) || reads_own(*bound))) bound.reset();
       region.ranges[axis] = bound ? *bound : range(region.buffer->shape[axis]);
     }
-    list.add(analyzer_, std::move(region));
+    list.add(std::move(region));
   }
 
   static bool mentions(const Range& range, const VarSet& vars) {
