@@ -1,5 +1,7 @@
 #include "tilewright/arith/equivalent.h"
 
+#include <algorithm>
+#include <map>
 #include <utility>
 
 #include "tilewright/arith/analyzer.h"
@@ -7,6 +9,7 @@
 #include "tilewright/ir/equal.h"
 #include "tilewright/ir/visit.h"
 #include "tilewright/ir/widen.h"
+#include "tilewright/support/integer.h"
 
 namespace tilewright::arith {
 namespace {
@@ -41,7 +44,10 @@ Attributes canonical(const Attributes& attributes) {
 class Canonicalizer : public Mutator {
  public:
   Canonicalizer() = default;
-  explicit Canonicalizer(const PrimFunc& func) : analyzer_(func) {}
+  explicit Canonicalizer(const PrimFunc& func) : analyzer_(func) {
+    for (const Var& symbol : symbols_of(func)) number(symbol);
+    for (const Param& param : func->params) number(param.var);
+  }
 
   Expr mutate(const Expr& expr) override {
     if (const auto* element = expr.as<Load>()) {
@@ -60,7 +66,7 @@ class Canonicalizer : public Mutator {
     const bool is_top = !std::exchange(in_integer_, is_integer);
     const Expr inner = descend(expr);
     in_integer_ = !is_top;
-    return is_integer && is_top ? analyzer_.simplify(inner, Position::kValue) : inner;
+    return is_integer && is_top ? ordered(analyzer_.simplify(inner, Position::kValue)) : inner;
   }
 
   Stmt mutate(const Stmt& stmt) override {
@@ -77,6 +83,7 @@ class Canonicalizer : public Mutator {
           loop.step = index(loop.step ? loop.step : integer(1));
           loop.annotations = canonical(loop.annotations);
           analyzer_.bind(loop.var, bounds);
+          number(loop.var);
           loop.body = mutate(loop.body);
           return loop;
         },
@@ -113,7 +120,38 @@ class Canonicalizer : public Mutator {
     const Expr wide = widen_index(mutate(expr));
     in_integer_ = was_in_integer;
     if (wide.dtype().is_vector()) return wide;
-    return analyzer_.simplify(wide.dtype().is_bool() ? wide : cast(kInt64, wide));
+    const Expr simple = analyzer_.simplify(wide.dtype().is_bool() ? wide : cast(kInt64, wide));
+    const Expr lifted =
+        rewrite(simple, [&](const Expr& node) { return with_constant_outside(node); });
+    return ordered(lifted.is(simple) ? simple : analyzer_.simplify(lifted));
+  }
+
+  /// `max(x + 1, 4)` becomes `max(x, 3) + 1`.
+  Expr with_constant_outside(const Expr& expr) {
+    const auto* node = expr.as<Binary>();
+    if (!node || expr.dtype() != kInt64 ||
+        (node->op != BinaryOp::kMin && node->op != BinaryOp::kMax))
+      return expr;
+    const int64_t shift =
+        std::min(analyzer_.sum(node->a).constant, analyzer_.sum(node->b).constant);
+    return shift == 0 ? expr : binary(node->op, node->a - shift, node->b - shift) + shift;
+  }
+
+  /// Variables are numbered as they are defined, which is the same on both sides.
+  size_t number(const Var& var) { return numbers_.emplace(var, numbers_.size()).first->second; }
+
+  /// Sorts the operands of an `and`, unless one may guard a read in another.
+  Expr ordered(const Expr& condition) {
+    if (!as_binary(condition, BinaryOp::kAnd) || condition.reads_memory()) return condition;
+    std::multimap<uint64_t, Expr> terms;
+    for (const Expr& term : conjuncts(condition)) {
+      uint64_t key = structural_hash(term);
+      for (const Var& var : vars_in(term)) key = hash_combine(key, number(var));
+      terms.emplace(key, term);
+    }
+    Expr all = boolean(true);
+    for (const auto& [key, term] : terms) all = logical_and(all, term);
+    return all;
   }
 
   std::vector<Expr> indices(std::vector<Expr> exprs) {
@@ -135,6 +173,7 @@ class Canonicalizer : public Mutator {
       const Range domain = iter.domain;
       canonicalize(iter.domain);
       analyzer_.bind(iter.var, domain);
+      number(iter.var);
     }
     for (Buffer& buffer : node.allocations) buffer = mutate(buffer);
     for (MatchBuffer& match : node.matches) {
@@ -151,6 +190,7 @@ class Canonicalizer : public Mutator {
 
   Analyzer analyzer_;
   BufferMap buffers_;
+  std::unordered_map<Var, size_t> numbers_;
   bool in_integer_ = false;
 };
 

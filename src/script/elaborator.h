@@ -163,6 +163,8 @@ class Elaborator {
   int64_t spent_ = 0;
   int64_t budget_;
   bool calls_functions_ = false;
+  bool wants_regions_ =
+      false;  // If so, a subscript may leave out its last axes to mean all of them.
   std::vector<Value> definitions_;
 };
 

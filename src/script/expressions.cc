@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <charconv>
 #include <limits>
+#include <utility>
 
 #include "tilewright/ir/build.h"
 #include "tilewright/script/builtins.h"
@@ -102,8 +103,16 @@ Value Elaborator::attribute(const Syntax& node, const Value& object) {
 }
 
 Value Elaborator::index(const Syntax& node) {
+  const bool is_region = std::exchange(wants_regions_, false);
   const Value object = evaluate(node[0]);
-  const Value position = evaluate(node[1]);
+  Value position = evaluate(node[1]);
+  wants_regions_ = is_region;
+  if (const auto* buffer = object.as<Buffer>(); buffer && is_region) {
+    Sequence axes{to_items(position)};
+    axes.items.resize(std::max(axes.items.size(), (*buffer)->shape.size()),
+                      Slice{std::vector<Value>(3)});
+    position = std::move(axes);
+  }
   at_ = &node;
   if (std::optional<Value> found = subscript(object, position, span(node)))
     return std::move(*found);
@@ -151,7 +160,12 @@ Value Elaborator::call(const Syntax& node) {
   Value callee = evaluate(head.form == Form::kAttribute ? head[0] : head);
   const bool on_object = head.form == Form::kAttribute && is_method(callee, head.text);
   if (head.form == Form::kAttribute && !on_object) callee = attribute(head, callee);
+  const std::string_view title =
+      callee.as<Builtin>() ? std::string_view(callee.as<Builtin>()->name) : "";
+  const bool outer = std::exchange(
+      wants_regions_, title == "reads" || title == "writes" || title == "match_buffer");
   Arguments given = arguments(node);
+  wants_regions_ = outer;
   at_ = &node;
   if (on_object) return *call_method(callee, head.text, given, span(node));
   if (const auto* builtin = callee.as<Builtin>()) {

@@ -195,6 +195,7 @@ def test_awkward_programs_read_back(body):
     [
         ("A[v] = A[v - 1] + A[v + 1]", "[A[v - 1:v + 2]]", "[A[v]]"),
         ("for j in range(8):\n  if 2 <= j:\n    A[v] = A[j]", "[A[2:8]]", "[A[v]]"),
+        ("T.reads(A[()])\nA[v] = 0", "[A[0:16]]", "[A[v]]"),
         ("x = v + 1\nA[x] = 0", "[]", "[A[v + 1]]"),
         ("B = T.alloc_buffer((1,), 'int32')\nB[0] = k\nA[B[0]] = 1", "[]", "[A[0:16]]"),
         ("M = T.match_buffer(A[v:v + 4], (4,))\nM[1] = M[2]", "[A[v + 2]]", "[A[v + 1]]"),
@@ -210,6 +211,34 @@ def test_inferred_regions(body, reads, writes):
     inner = "".join(f"\n  {line}" for line in body.split("\n"))
     block = function(f"with T.block():\n  v = T.axis.R(8, k){inner}").body.body
     assert (str(block.reads), str(block.writes)) == (reads, writes)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(
+                ["True", "j < 2", "v < 2", "j + v > 3", "not (j < 3 or v > 1)", "j == v"]
+            ),
+            st.sampled_from(
+                ["v", "j", "v + j", "7 - j", "j % 2 * 3", "(v * 4 + j) // 3", "v * j", "5"]
+            ),
+        ),
+        min_size=1,
+        max_size=3,
+    )
+)
+def test_inferred_regions_hold_every_access(stores):
+    body = "".join(f"\n    if {condition}:\n      A[{index}] = 0" for condition, index in stores)
+    block = function(f"with T.block():\n  v = T.axis.S(4, k)\n  for j in range(4):{body}").body.body
+    [span] = block.writes[0].region
+    for v, j in np.ndindex(4, 4):
+        start, extent = (
+            int(tw._core.substitute(part, {block.iter_vars[0].var: v}))
+            for part in (span.min, span.extent)
+        )
+        for condition, index in stores:
+            assert not eval(condition) or start <= eval(index) < start + extent
 
 
 OFFSETS = {"near": 1}

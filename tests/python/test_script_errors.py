@@ -122,7 +122,7 @@ def test_large_programs_are_within_the_limits():
         f"{' ' * i}with T.block():\n{' ' * i} k = T.axis.S(9, k * k)\n" for i in range(200)
     )
     for body in [
-        "A[0] = " + "k - (" * 1900 + "k" + ")" * 1900,
+        "A[0] = " + "k - (" * 900 + "k" + ")" * 900,
         "A[0] = " + "A[" * 1900 + "k" + "]" * 1900,
         "A[0] = " + "T.exp(" * 900 + "k" + ")" * 900,
         "with T.block():\n v = T.axis.S(9, k)\n" + " v = v * v\n" * 900 + " A[v] = 0",

@@ -117,6 +117,10 @@ def test_each_public_function_is_built(lanes):
 def test_expressions_compare_by_meaning():
     i, j = tvm.tirx.Var("i", "int32"), tvm.tirx.Var("j", "int32")
     assert tvm.ir.structural_equal([(i + j) * 2, 3], [i * 2 + j * 2, tvm.tirx.IntImm("int32", 3)])
+    assert tvm.ir.structural_equal(tvm.tirx.max(i, 3) + 1, tvm.tirx.max(4, i + 1))
+    assert not tvm.ir.structural_equal(tvm.tirx.max(i, 3) + 1, tvm.tirx.max(3, i + 1))
+    assert tvm.ir.structural_equal(tvm.tirx.all(i < 3, j < 2), tvm.tirx.all(j < 2, i < 3))
+    assert not tvm.ir.structural_equal(tvm.tirx.all(i < 3, j < 2), tvm.tirx.all(j < 3, i < 2))
     assert not tvm.ir.structural_equal(i + 1, j + 1)
     assert tvm.ir.structural_equal(i + 1, j + 1, map_free_vars=True)
     assert not tvm.ir.structural_equal(i + 1, j + 2, map_free_vars=True)
