@@ -20,6 +20,16 @@ struct Piece {
   bool is_written = false;
   bool is_surely_used = false;
   Buffer home;  // Its register.
+
+  /// How many elements it spans. A mask that keeps only the first lanes shortens it.
+  int64_t length() const {
+    const int64_t lanes = index.dtype().lanes;
+    const Binary* test = has_one_mask && mask ? as_binary(mask, BinaryOp::kLt) : nullptr;
+    const Ramp* lane = test ? test->a.as<Ramp>() : nullptr;
+    const Broadcast* limit = test ? test->b.as<Broadcast>() : nullptr;
+    if (!lane || !limit || !is_int(lane->base, 0) || !is_int(lane->stride, 1)) return lanes;
+    return std::min(as_int(limit->value).value_or(lanes), lanes);
+  }
 };
 
 /// How one piece of storage is used under a statement.
@@ -46,7 +56,7 @@ class Surveyor : public Visitor {
       return !usage.is_regular || excluded_.contains(usage.buffer->data) ||
              usage.pieces.size() > kMaxRegisters ||
              std::ranges::adjacent_find(usage.pieces, [](const auto& a, const auto& b) {
-               return a.first + a.second.index.dtype().lanes > b.first;
+               return a.first + a.second.length() > b.first;
              }) != usage.pieces.end();
     });
     return std::move(usages_);

@@ -104,7 +104,11 @@ class Simplifier : public ScopedMutator {
   /// Takes `condition` into the loop's bounds, if it is a bound and the loop's kind allows that.
   bool tighten(const For& node, const Expr& condition, Expr& min, Expr& end) {
     if (node.kind == LoopKind::kVectorized) return false;
-    const std::optional<arith::Sum> slack = slack_of(analyzer_, condition);
+    const std::optional<arith::Sum> slack = [&] {
+      const Analyzer::Scope scope(analyzer_);
+      analyzer_.bind(node);
+      return slack_of(analyzer_, condition);
+    }();
     const int64_t scale = slack ? slack->scale_of(node.var) : 0;
     if (scale == 0) return false;
     const Expr rest = analyzer_.expr(arith::Sum(*slack).add(arith::Term{node.var}, -scale), kInt64);

@@ -11,6 +11,7 @@ namespace {
 // A core starts two vector operations and two loads a cycle, and a multiply-add takes four.
 constexpr double kPipes = 2;
 constexpr double kLatency = 4;
+constexpr double kCodeCost = 1e-4;  // For each vector operation in a tile's code.
 constexpr double kStepCycles = 0.1;
 constexpr double kLoopExitCycles = 3;
 constexpr double kTileCycles = 16;
@@ -115,9 +116,13 @@ class Estimate {
     const double near = traffic(real(contraction_.target.l1_bytes), share) / kL2Bandwidth;
     const double far = traffic(real(contraction_.target.l2_bytes), share) / kL3Bandwidth;
     const double largest = std::max({computing, near, far});
-    return largest + kExposed * std::min(near, computing) + kExposedFar * std::min(far, computing) +
-           staging_cycles(share) + (plan_.is_parallel ? kDispatchCycles : 0) +
-           tasks_ * share * kLoopExitCycles;
+    // Of two equal plans, the one with less code compiles sooner.
+    double copies = real(shape_.rows * shape_.vectors);
+    for (const size_t axis : contraction_.reductions)
+      copies *= shape_.unrolled[axis] ? whole_[axis] : 1;
+    return largest * (1 + copies * kCodeCost) + kExposed * std::min(near, computing) +
+           kExposedFar * std::min(far, computing) + staging_cycles(share) +
+           (plan_.is_parallel ? kDispatchCycles : 0) + tasks_ * share * kLoopExitCycles;
   }
 
  private:
