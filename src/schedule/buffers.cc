@@ -199,7 +199,7 @@ void annotate_buffer_access(State& state, const BlockAt& block, int64_t index, T
     refuse("gen_new_ranges must take the {} axes of {} and give {} ranges", block->iters.size(),
            block, buffer->shape.size());
   }
-  const std::vector<Expr> ends = ranges(axes_of(*block));
+  const std::vector<Expr> ends = resolve(state, block.func, ranges)(axes_of(*block));
   Analyzer analyzer;
   Ints promised = promised_regions(*block, is_write);
   if (!contains(promised, index)) promised.push_back(index);

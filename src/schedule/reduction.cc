@@ -81,6 +81,10 @@ Stmt hoisted_init(const BlockAt& block, std::vector<LoopAt> loops) {
   std::erase_if(values, [&](const auto& entry) {
     return std::ranges::none_of(loops, [&](const LoopAt& l) { return l->var == entry.first; });
   });
+  for (const LoopAt& dropped : loops) {
+    if (values.contains(dropped->var) && as_int(dropped->extent).value_or(1) < 1)
+      refuse("{} is empty, so the init of {} never runs", dropped, block);
+  }
   Block init{.name = block->name + "_init",
              .predicate = predicate_at(block, values),
              .matches = block->matches,

@@ -1,0 +1,38 @@
+// What must hold of every schedule of a program.
+#pragma once
+
+#include <vector>
+
+#include "programs.h"
+#include "tilewright/codegen/target.h"
+#include "tilewright/runtime/array.h"
+#include "tilewright/schedule/schedule.h"
+
+namespace tilewright::random {
+
+class Oracle {
+ public:
+  /// Draws inputs, and interprets the program on them.
+  Oracle(const Program& program, uint64_t seed);
+
+  const Module& module() const { return module_; }
+
+  /// Throws unless the scheduled program verifies, prints and parses back, is what its trace gives,
+  /// and computes the same values when interpreted and when compiled. It returns whether it
+  /// compiled the program, which it does unless a loop is bound to a GPU thread.
+  bool check(const Schedule& sch, const Target& target) const;
+
+ private:
+  using Arrays = std::vector<runtime::Array>;
+
+  /// Calls `f` on fresh operands that lie between guard zones, and returns them with the zones.
+  Arrays run(FunctionRef<void(std::span<const runtime::Argument>)> f) const;
+  void compare(const Arrays& actual, std::string_view who) const;
+
+  Module module_;
+  std::vector<Operand> operands_;
+  Arrays initial_;
+  Arrays expected_;
+};
+
+}  // namespace tilewright::random

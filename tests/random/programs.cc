@@ -1,0 +1,468 @@
+#include "programs.h"
+
+#include <algorithm>
+#include <deque>
+
+#include <fmt/format.h>
+
+#include "dice.h"
+
+namespace tilewright::random {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+constexpr int64_t kMaxElements = 1500;
+
+struct Extent {
+  int64_t value = 1;
+  bool is_symbolic = false;  // Then it is written as `n` plus a constant.
+  friend bool operator==(const Extent&, const Extent&) = default;
+};
+using Shape = std::vector<Extent>;
+
+int64_t size_of(const Shape& shape) {
+  int64_t size = 1;
+  for (const Extent& extent : shape) size *= std::max<int64_t>(extent.value, 1);
+  return size;
+}
+
+struct Tensor {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  double bound = kInputBound;  // On the magnitude of its elements.
+  bool is_input = false;
+  bool is_output = false;
+  bool is_read = false;
+};
+
+/// The magnitude up to which a type holds every integer.
+double exact_range(DType dtype) {
+  if (dtype == kBFloat16) return 256;
+  if (dtype == kFloat16) return 2048;
+  if (dtype == kFloat32) return 1 << 24;
+  return dtype.bits == 64 ? 0x1p53 : static_cast<double>((int64_t{1} << (dtype.bits - 1)) - 1);
+}
+
+std::string join(const Texts& texts, std::string_view separator = ", ") {
+  return fmt::format("{}", fmt::join(texts, separator));
+}
+
+Texts axis_names(size_t count, std::string_view prefix = "v") {
+  Texts names;
+  for (size_t i = 0; i < count; ++i) names.push_back(fmt::format("{}{}", prefix, i));
+  return names;
+}
+
+std::string at(const Tensor& tensor, const Texts& indices) {
+  return fmt::format("{}[{}]", tensor.name, indices.empty() ? "()" : join(indices));
+}
+
+std::string number(DType dtype, int64_t value) {
+  return fmt::format("T.{}({})", dtype.name(), value);
+}
+
+/// A block under a loop for each axis. The axes are `v0`, `v1`, ..., the spatial ones first.
+struct Stage {
+  Shape spatial;
+  Shape reduced;
+  Texts init;
+  Texts body;
+  std::string where;  // In terms of the loops, `i0`, `i1`, ...
+};
+
+class Writer {
+ public:
+  explicit Writer(uint64_t seed) : dice_(seed) {}
+
+  Program write(int stages) {
+    symbol_ = dice_.pick<int64_t>({0, 1, 2, 3, 5, 7, 8, 9, 12, 17});
+    symbol_type_ = dice_.pick({"int32", "int64"});
+    wide_percent_ = dice_.pick({0, 0, 0, 50, 100});
+    Shape shape;
+    for (int rank = dice_.pick({1, 2, 2, 2, 3}); rank > 0; --rank) shape.push_back(extent(shape));
+    if (dice_.percent(20)) shape[dice_.below(shape.size())] = {symbol_, true};
+    input(dice_.percent(50) ? kFloat32 : any_type(), shape);
+    using Rule = void (Writer::*)(Tensor&);
+    while (blocks_ < stages) {
+      const Rule rule = dice_.pick<Rule>(
+          {&Writer::elementwise, &Writer::elementwise, &Writer::elementwise, &Writer::pad,
+           &Writer::stencil, &Writer::window, &Writer::rearrange, &Writer::reduce, &Writer::reduce,
+           &Writer::contract, &Writer::contract, &Writer::update, &Writer::recur, &Writer::nested});
+      Tensor& source = dice_.percent(75) ? tensors_.back() : tensors_[dice_.below(tensors_.size())];
+      const bool is_tame = source.bound < 1e11 && size_of(source.shape) < 4 * kMaxElements;
+      (this->*rule)(is_tame ? source : input(kFloat32, shape));
+    }
+    return finish();
+  }
+
+ private:
+  // ------------------------------------------------------------------------------------- Stages
+
+  void elementwise(Tensor& x) {
+    const Texts v = axis_names(x.shape.size());
+    std::vector<Tensor*> peers;
+    for (Tensor& tensor : tensors_) {
+      if (tensor.shape == x.shape && tensor.bound < 1e11) peers.push_back(&tensor);
+    }
+    const size_t dropped = dice_.percent(30) ? dice_.below(v.size() + 1) : 0;
+    Tensor& y = dropped == 0 && dice_.percent(60)
+                    ? *dice_.pick(peers)
+                    : input(x.dtype, Shape(x.shape.begin() + std::ptrdiff_t(dropped), x.shape.end()));
+    const std::string formula = dice_.pick(
+        {"{0} + {1}", "{0} + {1}", "{0} + {1}", "{0} - {1}", "{0} * {2} + {1}", "T.max({0}, {1})",
+         "T.min({0}, {2})", "T.Select({0} < {1}, {0}, {1} + {2})", "T.abs({0})", "{0}"});
+    const Tensor& out = result(x, x.shape, 2 * x.bound + y.bound + 2);
+    const std::string a = read(x, v, out);
+    const std::string b = read(y, Texts(v.begin() + std::ptrdiff_t(dropped), v.end()), out);
+    assign(out, fmt::format(fmt::runtime(formula), a, b, number(out.dtype, 2)));
+  }
+
+  void pad(Tensor& x) {
+    if (x.shape.empty()) return;
+    Shape shape = x.shape;
+    Texts indices = axis_names(shape.size());
+    Texts inside;
+    for (size_t i = shape.size(); i-- > 0;) {
+      if (!inside.empty() && dice_.percent(50)) continue;
+      const int64_t before = dice_.between(0, 2);
+      shape[i].value += before + dice_.between(0, 2);
+      inside.push_back(fmt::format("{0} <= v{1} and v{1} < {2} + {0}", before, i, text(x.shape[i])));
+      indices[i] += fmt::format(" - {}", before);
+    }
+    const Tensor& out = result(x, shape, x.bound);
+    const std::string value = read(x, indices, out);
+    assign(out, fmt::format("T.if_then_else({}, {}, {})", join(inside, " and "), value,
+                            number(out.dtype, dice_.pick({0, 0, -3}))));
+  }
+
+  void stencil(Tensor& x) {
+    if (x.shape.empty()) return;
+    const size_t axis = dice_.below(x.shape.size());
+    const int64_t reach = dice_.between(1, 2);
+    Shape shape = x.shape;
+    if (shape[axis].value <= reach) return;
+    const bool clamps = dice_.percent(25);
+    if (!clamps) shape[axis].value -= reach;
+    const Tensor& out = result(x, shape, 2 * x.bound);
+    const Texts near = axis_names(shape.size());
+    Texts far = near;
+    far[axis] = fmt::format(fmt::runtime(clamps ? "T.max(v{} - {}, 0)" : "v{} + {}"), axis, reach);
+    assign(out, read(x, near, out) + " - " + read(x, far, out));
+  }
+
+  /// A pooling or a convolution.
+  void window(Tensor& x) {
+    Stage stage{.spatial = x.shape};
+    Texts indices = axis_names(x.shape.size());
+    Texts taps;
+    for (size_t i = 0; i < x.shape.size(); ++i) {
+      const int64_t width = dice_.between(2, 3);
+      if (x.shape[i].value < width || taps.size() == 2 || dice_.percent(30)) continue;
+      const int64_t stride = x.shape[i].is_symbolic ? 1 : dice_.pick({1, 1, 2});
+      stage.spatial[i].value = (x.shape[i].value - width) / stride + 1;
+      taps.push_back(fmt::format("v{}", x.shape.size() + taps.size()));
+      indices[i] += fmt::format(" * {} + {}", stride, taps.back());
+      stage.reduced.push_back({width});
+    }
+    if (taps.empty()) return;
+    if (dice_.percent(40)) {
+      const Tensor& out = result(x, stage.spatial, x.bound);
+      accumulate(stage, out, "max", read(x, indices, out));
+    } else {
+      Tensor& weights = input(x.dtype, stage.reduced);
+      const Tensor& out = result(x, stage.spatial, x.bound * kInputBound * 9);
+      accumulate(stage, out, "sum", read(x, indices, out) + " * " + read(weights, taps, out));
+    }
+    emit(stage);
+  }
+
+  /// A transposition, a reversal, a flattening or a repetition.
+  void rearrange(Tensor& x) {
+    if (x.shape.empty()) return;
+    Shape shape = x.shape;
+    Texts indices = axis_names(shape.size());
+    const size_t last = shape.size() - 1;
+    const size_t kind = dice_.below(6);
+    if (kind == 0) {
+      indices[last] = fmt::format("{} - 1 - v{}", text(shape[last]), last);
+    } else if (kind == 1 && !shape[last].is_symbolic) {
+      shape[last].value *= 2;
+      indices[last] += " // 2";
+    } else if (kind == 2 && last > 0 && !shape[last].is_symbolic && !shape[last - 1].is_symbolic &&
+               shape[last].value > 0) {
+      indices[last] = fmt::format("v{} % {}", last - 1, shape[last].value);
+      indices[last - 1] += fmt::format(" // {}", shape[last].value);
+      shape[last - 1].value *= shape[last].value;
+      shape.pop_back();
+    } else {
+      const std::vector<int64_t> order = dice_.permutation(shape.size());
+      for (size_t i = 0; i <= last; ++i) {
+        shape[i] = x.shape[order[i]];
+        indices[order[i]] = fmt::format("v{}", i);
+      }
+    }
+    const Tensor& out = result(x, shape, x.bound);
+    assign(out, read(x, indices, out));
+  }
+
+  /// An empty reduction never runs its init, so it has no result to compare.
+  void reduce(Tensor& x) {
+    Stage stage;
+    std::vector<bool> is_reduced;
+    for (const Extent& extent : x.shape) {
+      is_reduced.push_back(extent.value > 0 && dice_.percent(55));
+      (is_reduced.back() ? stage.reduced : stage.spatial).push_back(extent);
+    }
+    if (stage.reduced.empty()) return;
+    Texts indices;
+    size_t next[2] = {0, stage.spatial.size()};
+    for (const bool reduces : is_reduced) indices.push_back(fmt::format("v{}", next[reduces]++));
+    const double total = x.bound * static_cast<double>(size_of(stage.reduced));
+    const Tensor& out = result(x, stage.spatial, total);
+    const std::string term = read(x, indices, out);
+    const size_t kind = dice_.below(7);
+    if (kind == 0) {
+      arg_max(stage, out, term);
+    } else {
+      accumulate(stage, out, dice_.pick({"sum", "sum", "sum", "max", "min"}), term);
+    }
+    if (kind == 1) {
+      const Tensor& second = result(x, stage.spatial, x.bound);
+      accumulate(stage, second, "max", read(x, indices, second));
+    }
+    emit(stage);
+  }
+
+  /// Ties go to the least index, so that the order does not matter.
+  void arg_max(Stage& stage, const Tensor& best, const std::string& term) {
+    const Texts v = axis_names(stage.spatial.size());
+    const std::string value = at(best, v);
+    const std::string index = at(add(kInt32, stage.spatial, 4 * kMaxElements), v);
+    const std::string here = fmt::format("T.Cast(\"int32\", v{})", v.size());
+    stage.init = {index + " = -1", fmt::format("{} = T.min_value(\"{}\")", value, best.dtype.name())};
+    stage.body = {
+        fmt::format("where: T.int32 = T.Select({0} > {1} or ({0} == {1} and {2} < {3}), {2}, {3})",
+                    value, term, index, here),
+        fmt::format("most: T.{2} = T.Select({0} > {1}, {0}, {1})", value, term, best.dtype.name()),
+        index + " = where", value + " = most"};
+  }
+
+  void contract(Tensor& x) {
+    if (x.shape.empty() || x.shape.back().value == 0) return;
+    Stage stage{.spatial = Shape(x.shape.begin(), x.shape.end() - 1), .reduced = {x.shape.back()}};
+    stage.spatial.push_back(extent(stage.spatial));
+    if (size_of(x.shape) * stage.spatial.back().value > 12 * kMaxElements) return;
+    Texts left = axis_names(x.shape.size());
+    Texts right = {fmt::format("v{}", left.size()), left.back()};
+    Shape shape = {x.shape.back(), stage.spatial.back()};
+    left.back() = right[0];
+    if (dice_.percent(30)) {
+      std::ranges::reverse(right);
+      std::ranges::reverse(shape);
+    }
+    Tensor& weights = input(x.dtype, shape);
+    const double terms = static_cast<double>(x.shape.back().value);
+    Tensor& out = result(x, stage.spatial, (x.bound * terms + 1) * kInputBound);
+    accumulate(stage, out, "sum", read(x, left, out) + " * " + read(weights, right, out));
+    emit(stage);
+    if (dice_.percent(60)) return;
+    const Texts v = axis_names(out.shape.size());
+    const std::string bias = read(input(out.dtype, {out.shape.back()}), {v.back()}, out);
+    assign(add(out.dtype, out.shape, out.bound), read(out, v, out) + " + " + bias);
+  }
+
+  void update(Tensor& x) {
+    if (x.bound + kInputBound > exact_range(x.dtype)) return;
+    const Texts v = axis_names(x.shape.size());
+    const std::string change = read(input(x.dtype, x.shape), v, x);
+    Stage stage{.spatial = x.shape};
+    stage.body = {at(x, v) + " = " + (dice_.percent(70) ? at(x, v) + " + " : "") + change};
+    if (!v.empty() && dice_.percent(60)) {
+      const size_t axis = dice_.below(v.size());
+      const std::string guard = dice_.pick({"{}{} < 3", "{}{} % 2 == 0", "2 <= {}{}"});
+      if (dice_.percent(50)) {
+        stage.where = fmt::format(fmt::runtime(guard), "i", axis);
+      } else {
+        stage.body = {"if " + fmt::format(fmt::runtime(guard), "v", axis) + ":",
+                      "    " + stage.body[0]};
+      }
+    }
+    x.bound += kInputBound;
+    x.is_read = false;
+    emit(stage);
+  }
+
+  /// Each element takes in a neighbour, which may already have changed, under spatial axes.
+  void recur(Tensor& x) {
+    const double bound = x.bound * static_cast<double>(size_of(x.shape) + 1);
+    if (x.shape.empty() || bound > exact_range(x.dtype)) return;
+    const Texts v = axis_names(x.shape.size());
+    Texts neighbour;
+    Texts inside;
+    for (size_t i = 0; i < v.size(); ++i) {
+      neighbour.push_back(fmt::format("v{} + {}", i, dice_.between(-1, 1)));
+      inside.push_back(fmt::format("0 <= {0} and {0} < {1}", neighbour[i], text(x.shape[i])));
+    }
+    x.bound = bound;
+    x.is_read = false;
+    assign(x, fmt::format("{} + T.if_then_else({}, {}, {})", at(x, v), join(inside, " and "),
+                          at(x, neighbour), number(x.dtype, 1)));
+  }
+
+  /// A block for each row, which holds two blocks and the temporary between them.
+  void nested(Tensor& x) {
+    if (x.shape.size() != 2 || x.shape[1].value == 0) return;
+    const bool sums = dice_.percent(50);
+    const Tensor& out = result(x, sums ? Shape{x.shape[0]} : x.shape,
+                               (x.bound + 1) * static_cast<double>(x.shape[1].value));
+    const std::string width = text(x.shape[1]);
+    const Tensor row{out.name + "_row", out.dtype, {x.shape[1]}};
+    line(1, fmt::format("for r in range({}):", text(x.shape[0])));
+    line(2, fmt::format("with T.block(\"b{}\"):", blocks_++));
+    line(3, "vr = T.axis.remap(\"S\", [r])");
+    line(3, fmt::format("{} = T.alloc_buffer(({},), \"{}\")", row.name, width, row.dtype.name()));
+    emit({.spatial = row.shape,
+          .body = {at(row, {"v0"}) + " = " + read(x, {"vr", "v0"}, out) + " + " +
+                   number(out.dtype, 1)}},
+         3);
+    const std::string total = at(out, {"vr"});
+    emit(sums ? Stage{.reduced = row.shape,
+                      .init = {total + " = " + number(out.dtype, 0)},
+                      .body = {total + " = " + total + " + " + at(row, {"v0"})}}
+              : Stage{.spatial = row.shape,
+                      .body = {at(out, {"vr", "v0"}) + " = " + at(row, {width + " - 1 - v0"})}},
+         3);
+  }
+
+  // ------------------------------------------------------------------------------------ Tensors
+
+  /// One more extent for `shape`.
+  Extent extent(const Shape& shape) {
+    if (dice_.percent(2)) return {0};
+    for (;;) {
+      const int64_t value =
+          dice_.percent(12)
+              ? dice_.pick({31, 32, 33, 48, 63, 64, 65, 97})
+              : dice_.pick({1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 13, 15, 16, 16, 17});
+      if (value == 1 || size_of(shape) * value <= kMaxElements) return {value};
+    }
+  }
+
+  DType any_type() {
+    return dice_.pick({kFloat32, kFloat64, kFloat16, kBFloat16, kInt8, kInt16, kInt32, kInt64});
+  }
+
+  Tensor& add(DType dtype, Shape shape, double bound) {
+    return tensors_.emplace_back(Tensor{fmt::format("X{}", tensors_.size()), dtype, std::move(shape),
+                                        bound, false, dice_.percent(12)});
+  }
+
+  Tensor& input(DType dtype, Shape shape) {
+    Tensor& tensor = add(dtype, std::move(shape), kInputBound);
+    tensor.is_input = true;
+    return tensor;
+  }
+
+  /// A tensor whose type holds integers up to `bound`, and is often that of `like`.
+  Tensor& result(const Tensor& like, Shape shape, double bound) {
+    DType dtype = dice_.percent(85) ? like.dtype : any_type();
+    while (dtype.bits < 64 && exact_range(dtype) < bound) dtype = any_type();
+    return add(dtype, std::move(shape), bound);
+  }
+
+  /// An element, in the type of `reader`.
+  static std::string read(Tensor& tensor, const Texts& indices, const Tensor& reader) {
+    tensor.is_read = true;
+    if (tensor.dtype == reader.dtype) return at(tensor, indices);
+    return fmt::format("T.Cast(\"{}\", {})", reader.dtype.name(), at(tensor, indices));
+  }
+
+  // --------------------------------------------------------------------------------------- Text
+
+  std::string text(const Extent& extent) {
+    if (extent.is_symbolic) return fmt::format("(n + {})", extent.value - symbol_);
+    return dice_.percent(wide_percent_) ? number(kInt64, extent.value) : std::to_string(extent.value);
+  }
+
+  void line(size_t depth, const std::string& code) {
+    body_ += std::string(4 * depth, ' ') + code + "\n";
+  }
+
+  void assign(const Tensor& out, const std::string& value) {
+    emit({.spatial = out.shape, .body = {at(out, axis_names(out.shape.size())) + " = " + value}});
+  }
+
+  static void accumulate(Stage& stage, const Tensor& out, std::string_view op,
+                         const std::string& term) {
+    const std::string total = at(out, axis_names(out.shape.size()));
+    if (op == "sum") {
+      stage.init.push_back(total + " = " + number(out.dtype, 0));
+      stage.body.push_back(fmt::format("{0} = {0} + {1}", total, term));
+    } else {
+      stage.init.push_back(fmt::format("{} = T.{}_value(\"{}\")", total,
+                                       op == "max" ? "min" : "max", out.dtype.name()));
+      stage.body.push_back(fmt::format("{0} = T.{1}({0}, {2})", total, op, term));
+    }
+  }
+
+  void emit(const Stage& stage, size_t depth = 1) {
+    Shape axes = stage.spatial;
+    axes.insert(axes.end(), stage.reduced.begin(), stage.reduced.end());
+    std::vector<int64_t> order = dice_.permutation(axes.size());
+    if (dice_.percent(85)) std::ranges::sort(order);
+    for (const int64_t i : order) line(depth++, fmt::format("for i{} in range({}):", i, text(axes[i])));
+    line(depth++, fmt::format("with T.block(\"b{}\"):", blocks_++));
+    for (size_t i = 0; i < axes.size(); ++i) {
+      line(depth, fmt::format("v{0} = T.axis.remap(\"{1}\", [i{0}])", i,
+                              i < stage.spatial.size() ? 'S' : 'R'));
+    }
+    if (!stage.where.empty()) line(depth, "T.where(" + stage.where + ")");
+    if (!stage.init.empty()) line(depth, "with T.init():");
+    for (const std::string& code : stage.init) line(depth + 1, code);
+    for (const std::string& code : stage.body) line(depth, code);
+  }
+
+  Program finish() {
+    Program program;
+    Texts params;
+    std::string head;
+    std::string temporaries;
+    if (std::ranges::any_of(tensors_[0].shape, &Extent::is_symbolic))
+      head = fmt::format("    n = T.{}()  # {}\n", symbol_type_, symbol_);
+    for (const Tensor& tensor : tensors_) {
+      std::string layout = "(";
+      Operand operand{tensor.dtype, {}, tensor.is_input};
+      for (const Extent& extent : tensor.shape) {
+        layout += text(extent) + ",";
+        operand.shape.push_back(extent.value);
+      }
+      layout += "), \"" + tensor.dtype.name() + "\"";
+      if (tensor.is_input || tensor.is_output || !tensor.is_read) {
+        params.push_back(fmt::format("p{}: T.handle", tensor.name));
+        head += fmt::format("    {0} = T.match_buffer(p{0}, {1})\n", tensor.name, layout);
+        program.operands.push_back(std::move(operand));
+      } else {
+        temporaries += fmt::format("    {} = T.alloc_buffer({})\n", tensor.name, layout);
+      }
+    }
+    program.text =
+        fmt::format("@T.prim_func\ndef main({}):\n{}{}{}", join(params), head, temporaries, body_);
+    return program;
+  }
+
+  Dice dice_;
+  int64_t symbol_ = 0;
+  std::string symbol_type_;
+  size_t wide_percent_ = 0;  // Of the extents, that are written as int64.
+  std::deque<Tensor> tensors_;
+  std::string body_;
+  int blocks_ = 0;
+};
+
+}  // namespace
+
+Program random_program(uint64_t seed, int stages) { return Writer(seed).write(stages); }
+
+}  // namespace tilewright::random

@@ -1,0 +1,367 @@
+#include "steps.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "dice.h"
+#include "tilewright/ir/build.h"
+#include "tilewright/ir/visit.h"
+#include "tilewright/schedule/intrinsic.h"
+#include "tilewright/script/parse.h"
+
+namespace tilewright::random {
+namespace {
+
+using List = Value::List;
+
+/// Thrown where the program has nothing to draw from, or a step is refused.
+struct NoLuck {};
+
+/// Draws arguments, and applies primitives.
+class Player {
+ public:
+  Player(Schedule& schedule, Dice& source, Tallies& tallies)
+      : sch(schedule), dice(source), tallies_(tallies) {}
+
+  Value operator()(std::string_view name, const List& arguments) {
+    const Primitive& primitive = *find_primitive(name);
+    const PrimFunc before = sch.func();
+    const size_t steps = sch.trace().steps.size();
+    Tally& tally = tallies_[primitive.name];
+    ++tally.tried;
+    try {
+      if (const Result<Value> result = sch.apply(primitive, arguments)) {
+        ++tally.accepted;
+        return *result;
+      } else if (result.refusal().error().message().empty() || sch.func() != before ||
+                 sch.trace().steps.size() != steps) {
+        fail(ErrorKind::kInternal, "a refusal changed the schedule, or gave no reason");
+      }
+    } catch (const Error& error) {
+      fail(ErrorKind::kInternal, "{}: {}", InstructionFields{&primitive, arguments}.python(),
+           error.what());
+    }
+    throw NoLuck();
+  }
+
+  template <class T>
+  std::vector<T> all(std::string_view query, const Value& argument) {
+    const Value result = (*this)(query, {argument});
+    std::vector<T> items;
+    for (const Value& item : *result.as<List>()) items.push_back(*item.as<T>());
+    return items;
+  }
+
+  size_t below(size_t count) {
+    if (count == 0) throw NoLuck();
+    return dice.below(count);
+  }
+  template <class T>
+  T one_of(const std::vector<T>& items) {
+    return items[below(items.size())];
+  }
+  /// From `least` to three neighbours.
+  template <class T>
+  std::vector<T> run_of(const std::vector<T>& items, size_t least) {
+    if (items.size() < least) throw NoLuck();
+    const auto count = dice.between(int64_t(least), std::min<int64_t>(3, std::ssize(items)));
+    const auto first = items.begin() + dice.between(0, std::ssize(items) - count);
+    return {first, first + count};
+  }
+
+  BlockRV root() { return *(*this)("get_sblock", {"root"}).as<BlockRV>(); }
+  Blocks children(const Value& parent) { return all<BlockRV>("get_child_blocks", parent); }
+  Loops loops(const BlockRV& block) { return all<LoopRV>("get_loops", block); }
+  BlockRV producer(const BlockRV& block) { return one_of(all<BlockRV>("get_producers", block)); }
+  BlockRV consumer(const BlockRV& block) { return one_of(all<BlockRV>("get_consumers", block)); }
+
+  BlockRV block() {
+    BlockRV chosen = one_of(children(root()));
+    while (dice.percent(75)) {
+      const Blocks inner = children(chosen);
+      if (inner.empty()) break;
+      chosen = one_of(inner);
+    }
+    return chosen;
+  }
+  LoopRV loop(const BlockRV& block) { return one_of(loops(block)); }
+  LoopRV loop() { return loop(block()); }
+  Value block_or_loop() { return dice.percent(50) ? Value(block()) : Value(loop()); }
+
+  size_t read(const BlockRV& block) { return below(sch.get(block).reads.size()); }
+  size_t write(const BlockRV& block) { return below(sch.get(block).writes.size()); }
+  size_t rank(const BlockRV& block) { return sch.get(block).iters.size(); }
+  Value scope() { return dice.pick({"global", "local", "local", "shared"}); }
+  Value flag() { return dice.percent(50); }
+  Value factor() { return dice.pick({1, 2, 2, 3, 4, 4, 5, 8, 16}); }
+
+  bool is_parameter(const Buffer& buffer) const {
+    return std::ranges::count(sch.func()->params, buffer, &Param::buffer) > 0;
+  }
+
+  /// Splits off an inner loop, and returns the outer and the inner one.
+  Loops tile(const LoopRV& loop, const Value& size) {
+    const Value parts = (*this)("split", {loop, List{std::nullopt, size}});
+    return {*parts.as<List>()->at(0).as<LoopRV>(), *parts.as<List>()->at(1).as<LoopRV>()};
+  }
+
+  /// Permutes `count` indices, and may split, fuse, shift or drop some.
+  IndexMap index_map(size_t count, bool may_drop = false) {
+    return IndexMap::from(count, [&](std::vector<Expr> indices) {
+      if (indices.empty()) return indices;
+      if (may_drop && dice.percent(50)) indices.erase(indices.begin() + int64_t(below(count)));
+      indices = dice.shuffled(std::move(indices));
+      const int64_t size = dice.pick({2, 3, 4, 8});
+      const size_t kind = indices.empty() ? 9 : dice.below(7);
+      if (kind <= 1) {
+        indices.push_back(floormod(indices[0], size));
+        indices[0] = floordiv(indices[0], size);
+      } else if (kind == 2 && indices.size() > 1) {
+        indices[0] = indices[0] * size + indices.back();
+        indices.pop_back();
+      } else if (kind == 3) {
+        indices[0] = indices[0] + 1;
+      }
+      return dice.shuffled(std::move(indices));
+    });
+  }
+
+  Schedule& sch;
+  Dice& dice;
+
+ private:
+  Tallies& tallies_;
+};
+
+// ---------------------------------------------------------------- Primitives that need a lead-up
+
+void split(Player& p) {
+  const LoopRV loop = p.loop();
+  List factors(p.dice.between(2, 3));
+  for (Value& factor : factors) factor = p.factor();
+  if (p.dice.percent(90)) factors[p.below(factors.size())] = {};
+  p("split", {loop, factors, p.flag()});
+}
+
+void tensorize(Player& p) {
+  const BlockRV block = p.block();
+  const Loops loops = p.loops(block);
+  const std::string type = p.sch.get(block).writes.at(p.write(block)).buffer->dtype.name();
+  if (loops.empty()) throw NoLuck();
+  if (!p.sch.get(block).init) {
+    p("tensorize", {p.tile(loops.back(), 2)[1], "add_" + type});
+    return;
+  }
+  if (loops.size() < 3) throw NoLuck();
+  const Loops i = p.tile(loops.end()[-3], 2);
+  const Loops j = p.tile(loops.end()[-2], 2);
+  const Loops k = p.tile(loops.end()[-1], 2);
+  p("reorder", {Loops{i[0], j[0], k[0], i[1], j[1], k[1]}});
+  p("decompose_reduction", {block, k[0]});
+  p("tensorize", {i[1], "product_" + type});
+}
+
+void rolling_buffer(Player& p) {
+  const BlockRV block = p.block();
+  const LoopRV loop = p.loop(p.consumer(block));
+  p("compute_at", {block, p.dice.percent(50) ? loop : p.tile(loop, p.factor())[0]});
+  p("rolling_buffer", {block, 0});
+}
+
+/// The operands stay as they are, so only temporaries change their layout.
+void transform_layout(Player& p) {
+  const BlockRV block = p.block();
+  const size_t index = p.write(block);
+  const Buffer buffer = p.sch.get(block).writes[index].buffer;
+  if (p.is_parameter(buffer)) throw NoLuck();
+  const IndexMap map = p.index_map(buffer->shape.size());
+  p("transform_layout",
+    {block, write_buffer(int64_t(index)), map, p.dice.percent(50) ? Value() : Value(7)});
+}
+
+/// Hiding a read is harmless if nothing writes the buffer.
+void hide_access(Player& p) {
+  const BlockRV block = p.block();
+  const size_t index = p.read(block);
+  const Buffer buffer = p.sch.get(block).reads[index].buffer;
+  bool is_constant = p.is_parameter(buffer) && p.sch.get(block).matches.empty();
+  for_each<Block>(p.sch.func()->body, [&](const Block& other) {
+    is_constant = is_constant && std::ranges::count(other.writes, buffer, &BufferRegion::buffer) == 0;
+  });
+  if (!is_constant) throw NoLuck();
+  p("unsafe_hide_buffer_access", {block, "read", List{index}});
+}
+
+/// A block may always claim to read the whole of a buffer.
+void annotate_access(Player& p) {
+  const BlockRV block = p.block();
+  const size_t index = p.read(block);
+  std::vector<Expr> ends;
+  for (const Expr& extent : p.sch.get(block).reads[index].buffer->shape) {
+    ends.insert(ends.end(), {integer(0), extent});
+  }
+  p("annotate_buffer_access",
+    {block, index, "read", IndexMap::from(p.rank(block), [&](const auto&) { return ends; })});
+}
+
+using Move = std::function<void(Player&)>;
+
+/// A move that draws a block, and the primitive's arguments from it.
+Move on_block(std::string_view name, List (*arguments)(Player&, BlockRV)) {
+  return [=](Player& p) { p(name, arguments(p, p.block())); };
+}
+
+std::vector<Move> make_moves() {
+  std::vector<Move> moves;
+  const auto add = [&](size_t weight, const Move& move) { moves.insert(moves.end(), weight, move); };
+#define TW_MOVE(weight, name, ...) \
+  add(weight, on_block(name, [](Player& p [[maybe_unused]], BlockRV b) { return List{__VA_ARGS__}; }))
+  add(8, split);
+  add(3, tensorize);
+  add(2, rolling_buffer);
+  add(3, transform_layout);
+  add(1, hide_access);
+  add(1, annotate_access);
+  TW_MOVE(4, "fuse", p.run_of(p.loops(b), 2), p.flag());
+  TW_MOVE(5, "reorder", p.dice.shuffled(p.run_of(p.dice.shuffled(p.loops(b)), 2)));
+  TW_MOVE(1, "reorder_block_iter_var", b, p.dice.permutation(p.rank(b)));
+  TW_MOVE(1, "add_unit_loop", p.dice.percent(50) ? Value(b) : p.loop(b));
+  TW_MOVE(3, "parallel", p.loop(b));
+  TW_MOVE(6, "vectorize", p.loop(b));
+  TW_MOVE(1, "bind", p.loop(b), p.dice.pick({"blockIdx.x", "threadIdx.x", "vthread.x"}));
+  TW_MOVE(2, "cache_read", b, p.read(b), p.scope(), p.dice.percent(70) ? Blocks() : Blocks{b});
+  TW_MOVE(3, "cache_write", b, p.write(b), p.scope(),
+          p.dice.percent(80) ? Blocks() : Blocks{p.consumer(b)});
+  TW_MOVE(1, "reindex_cache_read", b, p.read(b), p.scope(), p.index_map(p.rank(b), true));
+  TW_MOVE(1, "reindex_cache_write", b, p.write(b), p.scope(), p.index_map(p.rank(b), true));
+  TW_MOVE(1, "reindex", b,
+          p.dice.percent(50) ? List{"read", p.read(b)} : List{"write", p.write(b)});
+  TW_MOVE(1, "cache_inplace", b, p.read(b), p.scope());
+  TW_MOVE(1, "cache_index", b, "global", p.dice.between(0, 2));
+  TW_MOVE(1, "read_at", p.loop(b), b, p.read(b), p.scope());
+  TW_MOVE(1, "write_at", p.loop(b), b, p.write(b), p.scope());
+  TW_MOVE(2, "merge", Loops{p.loop(b), p.loop()});
+  TW_MOVE(1, "loop_partition", p.loop(b), List{p.factor(), std::nullopt}, p.flag());
+  TW_MOVE(2, "blockize", p.dice.percent(80) ? Value(p.loop(b)) : p.run_of(p.children(p.loop(b)), 1),
+          p.flag());
+  TW_MOVE(2, "decompose_padding", b, p.loop(b));
+  TW_MOVE(2, "fuse_reduction_epilogue", b, p.consumer(b));
+  TW_MOVE(7, "compute_at", b, p.loop(p.consumer(b)), p.flag(), p.dice.pick({-1, -1, -2, 0}));
+  TW_MOVE(6, "reverse_compute_at", b, p.loop(p.producer(b)), p.flag(), p.dice.pick({-1, -1, -2}));
+  TW_MOVE(2, "compute_inline", b);
+  TW_MOVE(2, "reverse_compute_inline", b);
+  TW_MOVE(3, "decompose_reduction", b, p.loop(b));
+  TW_MOVE(3, "rfactor", p.loop(b), p.dice.between(-1, 1));
+  TW_MOVE(1, "storage_align", b, p.write(b), p.dice.between(-1, 1), 8, p.dice.between(0, 3));
+  TW_MOVE(1, "set_scope", b, p.write(b), p.scope());
+  TW_MOVE(1, "unsafe_set_dtype", b, p.write(b), "float64");  // It holds every value exactly.
+  TW_MOVE(2, "transform_block_layout", b, p.index_map(p.rank(b)));
+#undef TW_MOVE
+  add(2, [](Player& p) {
+    const LoopRV loop = p.loop();
+    if (as_int(p.sch.get(loop).extent).value_or(0) > 9) throw NoLuck();  // It would compile slowly.
+    p("unroll", {loop});
+  });
+  add(1, [](Player& p) {
+    const BlockRV block = p.block();
+    List padding(p.rank(block));
+    for (Value& multiple : padding) multiple = p.dice.pick({1, 2, 4});
+    p("pad_einsum", {block, padding});
+  });
+  add(1, [](Player& p) {
+    const Value place = p.block_or_loop();
+    p("annotate", {place, "note", p.dice.pick<Value>({3, 0.5, true, "a \"b\"", List{1, "c"}})});
+    if (p.dice.percent(50)) p("unannotate", {place, "note"});
+  });
+  add(1, [](Player& p) {
+    p.tile(p.loop(), p("sample_categorical", {List{2, 3, 4}, List{0.25, 0.25, 0.5}}));
+  });
+  add(3, [](Player& p) {
+    const LoopRV loop = p.loop();
+    p("split", {loop, p.dice.percent(70) ? p("sample_perfect_tile", {loop, p.dice.between(2, 3)})
+                                         : p("sample_partitioned_tile", {loop, 3, 1, 2})});
+  });
+  add(1, [](Player& p) {
+    const BlockRV block = p.block();
+    p("compute_at", {block, p("sample_compute_location", {block})});
+  });
+  add(1, [](Player& p) {
+    p("get_output_blocks", {p.root()});
+    p("enter_postproc", {});
+  });
+  return moves;
+}
+
+// ------------------------------------------------------------------------------------ Intrinsics
+
+/// `body` over the views A, B and C, which have `rank` axes of 2 and any strides.
+PrimFunc tile_function(DType dtype, int rank, std::string_view reads, std::string_view body) {
+  std::string text = "@T.prim_func\ndef tile(pA: T.handle, pB: T.handle, pC: T.handle):\n";
+  for (const char name : {'A', 'B', 'C'}) {
+    text += fmt::format(
+        "    {0}0 = T.int64()\n    {0}1 = T.int64()\n"
+        "    {0} = T.match_buffer(p{0}, {1}, \"{2}\", offset_factor=1, strides=[{3}])\n",
+        name, rank == 1 ? "(2,)" : "(2, 2)", dtype.name(),
+        fmt::format(fmt::runtime(rank == 1 ? "{0}0" : "{0}0, {0}1"), name));
+  }
+  text += fmt::format("    with T.block(\"root\"):\n        T.reads({})\n        T.writes(C[{}]){}",
+                      reads, rank == 1 ? "0:2" : "0:2, 0:2", body);
+  return parse_function(text);
+}
+
+}  // namespace
+
+void register_intrinsics() {
+  for (const DType dtype :
+       {kFloat32, kFloat64, kFloat16, kBFloat16, kInt8, kInt16, kInt32, kInt64}) {
+    constexpr std::string_view kTwo = "A[0:2], B[0:2]";
+    register_intrinsic("add_" + dtype.name(), {tile_function(dtype, 1, kTwo, R"(
+        for i in range(2):
+            with T.block("add"):
+                v = T.axis.remap("S", [i])
+                C[v] = A[v] + B[v]
+)"),
+                                               tile_function(dtype, 1, kTwo, R"(
+        C[1] = B[1] + A[1]
+        C[0] = B[0] + A[0]
+)")});
+    constexpr std::string_view kThree = "C[0:2, 0:2], A[0:2, 0:2], B[0:2, 0:2]";
+    register_intrinsic("product_" + dtype.name(), {tile_function(dtype, 2, kThree, R"(
+        for i, j, k in T.grid(2, 2, 2):
+            with T.block("product"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                C[vi, vj] = C[vi, vj] + A[vi, vk] * B[vk, vj]
+)"),
+                                                   tile_function(dtype, 2, kThree, R"(
+        for j, i in T.grid(2, 2):
+            C[i, j] = C[i, j] + (A[i, 1] * B[1, j] + A[i, 0] * B[0, j])
+)")});
+  }
+}
+
+void random_step(Schedule& sch, uint64_t seed, Tallies& tallies) {
+  static const std::vector<Move> kMoves = make_moves();
+  Dice dice(seed);
+  const Move& move = kMoves[dice.below(kMoves.size())];
+  for (int draw = 0; draw < 5; ++draw) {
+    // Only the steps that stay in the schedule count as accepted.
+    Schedule trial = sch;
+    Tallies drawn;
+    Player player(trial, dice, drawn);
+    bool is_accepted = true;
+    try {
+      move(player);
+    } catch (const NoLuck&) {
+      is_accepted = false;
+    }
+    for (const auto& [name, tally] : drawn) {
+      tallies[name].tried += tally.tried;
+      tallies[name].accepted += is_accepted ? tally.accepted : 0;
+    }
+    if (!is_accepted) continue;
+    sch = std::move(trial);
+    return;
+  }
+}
+
+}  // namespace tilewright::random
