@@ -25,6 +25,7 @@ class Move {
     require_functional(flow_, stage_);
     require_settled_inputs(flow_, stage_);
     require_partial_results_unused(flow_, stage_);
+ require_commutative(block, /*is_shuffled=*/false);
     analyzer_.bind(*loop);
     under_loop_ = arith::collect_accesses(analyzer_, loop->body);
     const Analyzer::Scope scope(analyzer_);
@@ -81,7 +82,8 @@ class Move {
           iter.kind == IterKind::kReduce && !is_inside(analyzer_, iter.domain, (*narrowest)[i]);
     }
     if (is_piecemeal) {
-      require_single_visit(moved, moved.loops());
+      require_commutative(moved, /*is_shuffled=*/true);
+ require_single_visit(moved, moved.loops());
       require_init_comes_first(moved);
     }
     for (const auto& [buffer, box] : inputs) {

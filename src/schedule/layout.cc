@@ -276,7 +276,8 @@ void transform_block_layout(State& state, const BlockAt& block, const IndexMap& 
   require_whole_domain(block);
   require_single_visit(block, loops);
   require_independent_instances(block);
-  const IndexMap inverse = or_refuse([&] { return map.inverse(domains); });
+  require_commutative(block, /*is_shuffled=*/true);
+ const IndexMap inverse = or_refuse([&] { return map.inverse(domains); });
   const std::vector<Range> box = or_refuse([&] { return map.map_ranges(domains); });
 
   Nest nest;

@@ -338,6 +338,18 @@ void require_settled_inputs(const Dataflow& flow, const Stage& stage) {
   }
 }
 
+void require_commutative(const BlockAt& block, bool is_shuffled) {
+  const auto axes = std::ranges::count_if(block->iters, [](const IterVar& iter) {
+    return iter.kind == IterKind::kReduce && !is_int(iter.domain.extent, 1);
+  });
+  if (axes < (is_shuffled ? 1 : 2)) return;
+  Analyzer analyzer = block.context();
+  const Accesses all = arith::collect_accesses(analyzer, block.stmt());
+  for (const Buffer& buffer : touches_of(block.stmt()).writes) {
+    if (!is_commutative(accesses_to(buffer, all))) refuse("cannot prove that {} may update {} in another order", block, buffer);
+  }
+}
+
 void require_partial_results_unused(const Dataflow& flow, const Stage& stage) {
   if (!stage.block()->init) return;
   const std::vector<const Stage*> consumers = flow.consumers(stage);

@@ -57,6 +57,9 @@ void require_functional(const Dataflow& flow, const Stage& stage);
 void require_independent_instances(const BlockAt& block);
 /// What the block reads has its final value by then, so it could as well run later.
 void require_settled_inputs(const Dataflow& flow, const Stage& stage);
+/// The terms of the block's reduction may come in any order. With one reduction axis, that is asked
+/// only if `is_shuffled`.
+void require_commutative(const BlockAt& block, bool is_shuffled);
 /// Nothing depends on the values that a reduction has before its last term.
 void require_partial_results_unused(const Dataflow& flow, const Stage& stage);
 /// No point of the block's axes' domains takes it out of a buffer, though its loops and predicate

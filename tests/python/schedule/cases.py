@@ -336,7 +336,8 @@ MOVES = {
     "compute_inline_wrapped_index": Case(WRAPPED_INDEX, "s.compute_inline(B)", differs="a cast"),
     "compute_inline_beyond_domain": Case(
         CHAIN,
-        "r = s.reindex_cache_read(B, 0, 'local', lambda i, j: (i, j // 3, j % 3)); s.cache_write(r, 0, 'local'); s.compute_inline(r)",
+        "r = s.reindex_cache_read(B, 0, 'local', lambda i, j: (i, j // 3, j % 3)); "
+ "s.cache_write(r, 0, 'local'); s.compute_inline(r)",
         "every element",
     ),
     "compute_inline_output": Case(CHAIN, "s.compute_inline(D)", "writes an output"),
@@ -372,7 +373,7 @@ CACHES = {
         CHAIN, "a, b = s.split(Bi, [None, 4]); s.blockize(b); s.cache_read(B, 0, 'local')"
     ),
     "cache_read_symbolic": Case(chain("m", "n"), "s.cache_read(C, 0, 'local')"),
-    "cache_read_before_overwrite": Case(SWAP, "s.cache_read(B, 0, 'local')", differs=STRONGER),
+    "cache_read_before_overwrite": Case(SWAP, "s.cache_read(B, 0, 'local')", differs=UNSOUND),
     "cache_read_bad_index": Case(MATMUL, "s.cache_read(C, 2, 'local')", "2 is not the index"),
     "cache_read_bad_scope": Case(MATMUL, "s.cache_read(C, 0, 'cloud')", "not a storage scope"),
     "cache_write": Case(MATMUL, "s.cache_write(C, 0, 'local')"),
@@ -493,7 +494,8 @@ LAYOUTS = {
     ),
     "transform_layout_symbolic_tiles": Case(
         chain("m", "n"),
-        "s.transform_layout(B, 'B', lambda i, j: (i // 4, j, i % 4), assume_injective_transform=True)",
+        "s.transform_layout(B, 'B', lambda i, j: (i // 4, j, i % 4), "
+ "assume_injective_transform=True)",
         differs="TVM rounds up with a negative modulus",
     ),
     "transform_layout_inner_block": Case(
@@ -535,6 +537,7 @@ LAYOUTS = {
     "transform_block_layout_dependence": Case(
         WAVE, "s.transform_block_layout(A, lambda i, j: (j, i))", "different elements", UNSOUND
     ),
+    "transform_block_layout_horner": Case(HORNER, "s.transform_block_layout(B, lambda r, k: (k, r))", "another order", UNSOUND),
     "pad_einsum": Case(MATMUL, "s.pad_einsum(C, [5, 1, 3])"),
     "pad_einsum_symbolic": Case(matmul("m", "n"), "s.pad_einsum(C, [4, 4, 4])"),
     "pad_einsum_not_a_product": Case(
