@@ -18,11 +18,6 @@ namespace {
 using namespace nb::literals;
 using Role = Parameter::Role;
 
-/// A loop or block, with those round it.
-struct StmtSRef {
-  std::vector<Stmt> path;
-};
-
 /// Sorts a call's arguments into the order of the primitive's parameters. Null means not given.
 std::vector<nb::object> sort_arguments(const Primitive& primitive, const nb::args& args,
                                        const nb::kwargs& kwargs) {
@@ -113,34 +108,23 @@ void construct(Schedule* self, nb::handle program, std::optional<int64_t> seed,
   self->verify_each_step(mask != "none" && mask != "0" && mask != "False");
 }
 
-StmtSRef sref_of(const Schedule& schedule, nb::handle target) {
-  if (nb::isinstance<StmtSRef>(target)) return nb::cast<StmtSRef>(target);
-  Value handle;
-  if (nb::isinstance<Stmt>(target)) {
-    const auto stmt = nb::cast<Stmt>(target);
-    if (const auto* loop = stmt.as<For>()) handle = LoopRV{{}, loop->var};
-    if (const auto* block = stmt.as<Block>()) handle = BlockRV{{}, block->id};
-  } else {
-    handle = argument_from(target);
-  }
-  StmtSRef sref;
-  for (const Stmt* stmt : schedule.path(handle)) {
-    if (stmt->as<For>() || stmt->as<Block>()) sref.path.push_back(*stmt);
-  }
-  return sref;
-}
-
-nb::object get(const Schedule& schedule, nb::handle handle) {
-  if (nb::isinstance<Expr>(handle)) return nb::cast(schedule.get(nb::cast<Expr>(handle)));
-  return nb::cast(sref_of(schedule, handle).path.back());
-}
-
-void translate_refusal(const std::exception_ptr& thrown, void* /*payload*/) {
+void translate_refusal(const std::exception_ptr& thrown, void* lookup_error) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Refusal& refusal) {
-    throw refusal.error();
+    if (!refusal.is_lookup()) throw refusal.error();
+    PyErr_Format(static_cast<PyObject*>(lookup_error), "%s", refusal.what());
   }
+}
+
+void bind_refusals(nb::module_& module) {
+  const nb::tuple bases = nb::make_tuple(module.attr("ScheduleError"), nb::handle(PyExc_IndexError),
+                                         nb::handle(PyExc_ValueError));
+  const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
+      "tilewright.schedule.ScheduleLookupError",
+      "A handle or a name stands for nothing in this schedule.", bases.ptr(), nullptr));
+  module.attr("ScheduleLookupError") = type;
+  nb::register_exception_translator(translate_refusal, type.ptr());
 }
 
 void bind_intrinsics(nb::module_& module) {
@@ -169,26 +153,14 @@ void bind_intrinsics(nb::module_& module) {
 }  // namespace
 
 void bind_schedule(nb::module_& module) {
-  nb::register_exception_translator(translate_refusal);
+  bind_refusals(module);
   nb::class_<Schedule> type(module, "Schedule",
                             "Rewrites a program step by step, without changing what it computes.");
   bind_index_map(module);
   bind_trace(module);
   bind_intrinsics(module);
 
-  const auto same = [](const StmtSRef& a, const StmtSRef& b) {
-    return a.path.back().is(b.path.back());
-  };
-  nb::class_<StmtSRef>(module, "StmtSRef", "A loop or block as it was when looked up.")
-      .def_prop_ro("stmt", [](const StmtSRef& self) { return self.path.back(); })
-      .def_prop_ro("parent",
-                   [](const StmtSRef& self) {
-                     return self.path.size() > 1
-                                ? std::optional(StmtSRef{{self.path.begin(), self.path.end() - 1}})
-                                : std::nullopt;
-                   })
-      .def("same_as", same)
-      .def("__eq__", same, nb::is_operator());
+  bind_places(module, type);
 
   type.def("__init__", construct, "mod"_a, nb::kw_only(), "seed"_a = nb::none(),
            "debug_mask"_a = "none", "error_render_level"_a = "detail", "enable_check"_a = true,
@@ -217,10 +189,6 @@ void bind_schedule(nb::module_& module) {
       .def(
           "seed", [](Schedule& self, int64_t seed) { self.seed(seed_from(seed)); }, "seed"_a)
       .def("fork_seed", &Schedule::fork_seed)
-      .def("get", get, "rand_var_or_sref"_a,
-           nb::sig("def get(self, rand_var_or_sref: object) -> typing.Any"),
-           "The loop, block or integer that a handle stands for.")
-      .def("get_sref", sref_of, "rand_var_or_stmt"_a)
       .def(
           "remove_rv",
           [](Schedule& self, nb::handle handle) { self.forget(argument_from(handle)); },

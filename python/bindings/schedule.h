@@ -2,7 +2,7 @@
 #pragma once
 
 #include "casters.h"
-#include "tilewright/schedule/value.h"
+#include "tilewright/schedule/schedule.h"
 #include "tilewright/support/function_ref.h"
 
 namespace tilewright::python {
@@ -16,5 +16,6 @@ IndexMap index_map_from(nb::handle function, DType dtype, FunctionRef<size_t()> 
 
 void bind_index_map(nb::module_& module);
 void bind_trace(nb::module_& module);
+void bind_places(nb::module_& module, nb::class_<Schedule>& schedule);
 
 }  // namespace tilewright::python

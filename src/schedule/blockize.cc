@@ -169,9 +169,14 @@ Id blockize_blocks(Draft& draft, const std::vector<BlockAt>& blocks, bool preser
       refuse("{} lies between the blocks, but is not one of them", block);
     std::vector<LoopAt> loops = block.loops();
     std::erase_if(loops, [&](const LoopAt& loop) { return loop.path.size() <= depth; });
-    for (const LoopAt& loop : block.loops()) {
-      if (block->init && loop.path.size() <= depth && feeds(loop->var, original, IterKind::kReduce))
-        refuse("{} reduces along {}, outside the new block", block, loop);
+    for (const IterVar& iter : original.iters) {
+      if (!original.init || iter.kind != IterKind::kReduce) continue;
+      for (const Var& var : vars_in(iter.binding)) {
+        if (std::ranges::none_of(loops, [&](auto& l) { return l->var == var; }) &&
+            !contains(symbols_of(parent.func), var)) {
+          refuse("{} reduces along {}, outside the new block", block, var);
+        }
+      }
     }
     Division division(block, loops, preserve_unit_iters);
     Block inner = division.divide(outer.iters);

@@ -25,7 +25,7 @@ class Move {
     require_functional(flow_, stage_);
     require_settled_inputs(flow_, stage_);
     require_partial_results_unused(flow_, stage_);
- require_commutative(block, /*is_shuffled=*/false);
+    require_commutative(block, /*is_shuffled=*/false);
     analyzer_.bind(*loop);
     under_loop_ = arith::collect_accesses(analyzer_, loop->body);
     const Analyzer::Scope scope(analyzer_);
@@ -83,7 +83,7 @@ class Move {
     }
     if (is_piecemeal) {
       require_commutative(moved, /*is_shuffled=*/true);
- require_single_visit(moved, moved.loops());
+      require_single_visit(moved, moved.loops());
       require_init_comes_first(moved);
     }
     for (const auto& [buffer, box] : inputs) {

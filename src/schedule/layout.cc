@@ -277,7 +277,7 @@ void transform_block_layout(State& state, const BlockAt& block, const IndexMap& 
   require_single_visit(block, loops);
   require_independent_instances(block);
   require_commutative(block, /*is_shuffled=*/true);
- const IndexMap inverse = or_refuse([&] { return map.inverse(domains); });
+  const IndexMap inverse = or_refuse([&] { return map.inverse(domains); });
   const std::vector<Range> box = or_refuse([&] { return map.map_ranges(domains); });
 
   Nest nest;

@@ -346,7 +346,8 @@ void require_commutative(const BlockAt& block, bool is_shuffled) {
   Analyzer analyzer = block.context();
   const Accesses all = arith::collect_accesses(analyzer, block.stmt());
   for (const Buffer& buffer : touches_of(block.stmt()).writes) {
-    if (!is_commutative(accesses_to(buffer, all))) refuse("cannot prove that {} may update {} in another order", block, buffer);
+    if (!is_commutative(accesses_to(buffer, all)))
+      refuse("cannot prove that {} may update {} in another order", block, buffer);
   }
 }
 

@@ -23,7 +23,7 @@ class Naming {
   explicit Naming(bool is_anonymous = false) : is_anonymous_(is_anonymous) {}
 
   std::string define(const Value& output) {
-    if (is_anonymous_) return "_";
+    if (is_anonymous_ || output.is_none()) return "_";
     const char* letter = output.as<LoopRV>() ? "l" : output.as<BlockRV>() ? "b" : "v";
     std::string name = letter + std::to_string(count_++);
     return names_[identity_of(output)] = name;

@@ -64,11 +64,9 @@ double convert(const Argument& a, As<double>) {
 Expr convert(const Argument& a, As<Expr>) {
   if (a.value.is_none()) return {};
   if (const auto* value = a.value.as<int64_t>()) return integer(*value);
-  const Expr& given = a.get<Expr>("integers or None");
-  Expr value = a.state.evaluate(given);
+  Expr value = a.state.evaluate(a.get<Expr>("integers or None"));
   if (!value.dtype().is_integer()) refuse("`{}` must be integers or None", a.name);
-  // A tile of a loop whose extent is not known is sampled as -1.
-  return given.as<Variable>() && is_int(value, -1) ? Expr() : value;
+  return value;
 }
 
 BufferIndex convert(const Argument& a, As<BufferIndex>) {

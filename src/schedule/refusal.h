@@ -20,13 +20,17 @@ class Refusal : public std::exception {
   using Subject = std::variant<int64_t, std::string, Expr, Buffer, Stmt>;
 
   /// `reason` must outlive the refusal, as a literal does.
-  Refusal(std::string_view reason, std::vector<Subject> subjects)
-      : reason_(reason), subjects_(std::move(subjects)) {}
+  Refusal(std::string_view reason, std::vector<Subject> subjects, bool is_lookup = false)
+      : reason_(reason), subjects_(std::move(subjects)), is_lookup_(is_lookup) {}
 
   /// The failed condition, with its `{}` unfilled.
   std::string_view reason() const { return reason_; }
   std::string_view primitive() const { return primitive_; }
   void set_primitive(std::string_view name) { primitive_ = name; }
+
+  /// Whether the step named something that is not there, as opposed to asking for something
+  /// unsound.
+  bool is_lookup() const { return is_lookup_; }
 
   /// Formats it, with the source line of the first loop or block that has one.
   Error error() const;
@@ -36,6 +40,7 @@ class Refusal : public std::exception {
   std::string_view primitive_;
   std::string_view reason_;
   std::vector<Subject> subjects_;
+  bool is_lookup_;
   mutable std::optional<Error> formatted_;
 };
 

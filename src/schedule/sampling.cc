@@ -71,7 +71,7 @@ std::vector<Expr> sample_tiles(State& state, const LoopAt& loop, int64_t n, cons
   }
   state.decision = tiles;
   std::vector<Expr> samples;
-  for (const int64_t tile : tiles) samples.push_back(state.sampled(tile));
+  for (const int64_t tile : tiles) samples.push_back(tile < 0 ? Expr() : state.sampled(tile));
   return samples;
 }
 

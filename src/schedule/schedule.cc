@@ -3,12 +3,14 @@
 #include <unordered_map>
 
 #include "tilewright/ir/verify.h"
+#include "tilewright/schedule/dataflow.h"
 #include "tilewright/schedule/primitives.h"
 
 namespace tilewright {
 namespace {
 
 using schedule::refuse;
+using schedule::refuse_lookup;
 using Names = Parameter::Names;
 
 /// Finds the buffer that `value` is, or names, among a block's regions.
@@ -43,6 +45,7 @@ Value resolve_buffer(const schedule::BlockAt& block, const Parameter& parameter,
 class Renaming {
  public:
   void add(const Value& old, const Value& now) {
+    if (old.is_none()) return;
     if (const auto* sampled = old.as<Expr>()) {
       if (!now.as<Expr>() || !sampled->as<Variable>()) refuse("a step's result is not a sample");
       samples_[Var::from(*sampled)] = *now.as<Expr>();
@@ -113,7 +116,7 @@ void Schedule::work_on(const std::string& name) {
 
 int64_t Schedule::get(const ExprRV& value) const {
   const std::optional<int64_t> result = as_int(state_.evaluate(value));
-  if (!result) refuse("{} is not made of this schedule's samples", value);
+  if (!result) refuse_lookup("{} is not made of this schedule's samples", value);
   return *result;
 }
 
@@ -121,6 +124,28 @@ std::vector<const Stmt*> Schedule::path(const Value& handle) const {
   if (const auto* loop = handle.as<LoopRV>()) return locate(state_, *loop).path;
   if (!handle.as<BlockRV>()) refuse("expected a block or a loop");
   return locate(state_, *handle.as<BlockRV>()).path;
+}
+
+std::vector<Dependence> Schedule::dependences(const BlockRV& scope) const {
+  using enum Dependence::Kind;
+  const schedule::Dataflow flow(locate(state_, scope));
+  std::vector<Dependence> found;
+  for (const schedule::Stage& later : flow.stages()) {
+    for (const schedule::Stage& earlier : flow.stages()) {
+      if (&earlier >= &later || !earlier.block() || !later.block()) continue;
+      const auto add = [&](bool holds, Dependence::Kind kind) {
+        if (holds) found.push_back({earlier.block()->id, later.block()->id, kind});
+      };
+      for (const Buffer& buffer : later.touches.reads)
+        add(earlier.touches.writes_to(buffer), kReadAfterWrite);
+      for (const Buffer& buffer : later.touches.writes) {
+        add(earlier.touches.writes_to(buffer), kWriteAfterWrite);
+        add(earlier.touches.reads_from(buffer) && !earlier.touches.writes_to(buffer),
+            kWriteAfterRead);
+      }
+    }
+  }
+  return found;
 }
 
 const Primitive& Schedule::primitive_named(std::string_view name) {
@@ -150,7 +175,9 @@ void Schedule::resolve_names(const Primitive& primitive, std::vector<Value>& arg
     } else if (parameter.names == Names::kFunction) {
       if (!value.is_none()) continue;
       if (state_.working_on.empty())
-        refuse("the module has several functions: give `func_name` or call `work_on`");
+        refuse_lookup(
+            "the schedule does not know which function to be working on: give `func_name` or call "
+            "`work_on`");
       value = state_.working_on;
     } else if (parameter.names != Names::kNothing || parameter.role == Parameter::Role::kBuffer) {
       if (block && (value.as<std::string>() || value.as<Buffer>())) {

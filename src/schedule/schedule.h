@@ -29,6 +29,14 @@ namespace tilewright {
 using Loops = std::vector<LoopRV>;
 using Blocks = std::vector<BlockRV>;
 
+/// Two blocks that touch one buffer, and that must therefore keep their order.
+struct Dependence {
+  enum class Kind : uint8_t { kReadAfterWrite, kWriteAfterWrite, kWriteAfterRead };
+  Id earlier;
+  Id later;
+  Kind kind;
+};
+
 class Schedule {
  public:
   /// A lone function is named "main". The same seed gives the same samples on every machine.
@@ -53,6 +61,8 @@ class Schedule {
   const For& get(const LoopRV& loop) const { return *path(loop).back()->as<For>(); }
   const Block& get(const BlockRV& block) const { return *path(block).back()->as<Block>(); }
   int64_t get(const ExprRV& value) const;
+  /// What orders the blocks directly inside `scope`.
+  std::vector<Dependence> dependences(const BlockRV& scope) const;
   /// The statements from the function's body down to a loop or block.
   std::vector<const Stmt*> path(const Value& handle) const;
 
@@ -190,8 +200,8 @@ class Schedule {
 
   template <class T>
   static void unpack(const Value& value, T& output) {
-    TW_ASSERT(value.as<T>());
-    output = *value.as<T>();
+    TW_ASSERT(value.as<T>() || value.is_none());
+    if (!value.is_none()) output = *value.as<T>();
   }
   template <class T>
   static void unpack(const Value& value, std::vector<T>& outputs) {

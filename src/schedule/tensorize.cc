@@ -245,7 +245,7 @@ MatchBuffer view_of(const BlockAt& block, const Matcher::Tile& tile, const Buffe
 
 void tensorize(State& state, const Place& target, Text name, bool preserve_unit_iters) {
   const std::optional<TensorIntrin> intrinsic = find_intrinsic(name);
-  if (!intrinsic) refuse("no intrinsic is registered as `{}`", name);
+  if (!intrinsic) refuse_lookup("no intrinsic is registered as `{}`", name);
   Draft draft(target.func);
   const Id id = target.stmt().as<For>() ? blockize_loop(draft, {target}, preserve_unit_iters)
                                         : target.stmt().as<Block>()->id;

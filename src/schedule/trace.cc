@@ -185,7 +185,7 @@ Trace Trace::simplified() const {
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     const InstructionFields& instruction = *step->instruction;
     const auto is_used = [&](const Value& out) {
-      return used.contains(schedule::identity_of(out));
+      return !out.is_none() && used.contains(schedule::identity_of(out));
     };
     if (instruction.primitive->is_pure && std::ranges::none_of(instruction.outputs, is_used))
       continue;

@@ -111,7 +111,9 @@ class Reader {
     std::vector<Value> outputs;
     for (const Json& output : json[3]) {
       const auto name = output.get<std::string>();
-      if (name.starts_with('l')) {
+      if (name == "_") {
+        outputs.emplace_back();
+      } else if (name.starts_with('l')) {
         outputs.emplace_back(LoopRV{fresh_id(), {}});
       } else if (name.starts_with('b')) {
         outputs.emplace_back(BlockRV{fresh_id(), {}});

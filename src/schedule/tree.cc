@@ -50,14 +50,15 @@ std::optional<Place> find(const Module& module, Id id) {
 }
 
 Place find_alive(const State& state, Id name, Id id) {
-  if (contains(state.forgotten, name)) refuse("the handle was given to `remove_rv`");
+  if (contains(state.forgotten, name)) refuse_lookup("the handle was given to `remove_rv`");
   if (auto place = find(state.module(), id)) return *std::move(place);
   for (const auto* next = &state.history(); next->previous; next = next->previous.get()) {
     if (auto place = find(*next->previous->module, id)) {
-      refuse("{} no longer exists: step {}, `{}`, removed it", *place, next->step, next->primitive);
+      refuse_lookup("{} no longer exists: step {}, `{}`, removed it", *place, next->step,
+                    next->primitive);
     }
   }
-  refuse("the handle is not a loop or block of this schedule");
+  refuse_lookup("the handle is not a loop or block of this schedule");
 }
 
 Place find_present(const PrimFunc& func, Id id) {
@@ -80,8 +81,9 @@ void collect_blocks(Place& place, std::vector<BlockAt>& blocks) {
 
 }  // namespace
 
-void throw_refusal(std::string_view reason, std::vector<Refusal::Subject> subjects) {
-  throw Refusal(reason, std::move(subjects));
+void throw_refusal(std::string_view reason, std::vector<Refusal::Subject> subjects,
+                   bool is_lookup) {
+  throw Refusal(reason, std::move(subjects), is_lookup);
 }
 
 Place Place::prefix(size_t length) const {

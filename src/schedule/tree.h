@@ -28,12 +28,19 @@ Refusal::Subject as_subject(const T& value) {
   }
 }
 
-[[noreturn]] void throw_refusal(std::string_view reason, std::vector<Refusal::Subject> subjects);
+[[noreturn]] void throw_refusal(std::string_view reason, std::vector<Refusal::Subject> subjects,
+                                bool is_lookup);
 
 /// Ends the primitive. Each `{}` in `reason`, a literal, stands for one of `subjects`.
 template <class... Subjects>
 [[noreturn]] void refuse(std::string_view reason, const Subjects&... subjects) {
-  throw_refusal(reason, {as_subject(subjects)...});
+  throw_refusal(reason, {as_subject(subjects)...}, false);
+}
+
+/// The same, for a handle or a name that stands for nothing.
+template <class... Subjects>
+[[noreturn]] void refuse_lookup(std::string_view reason, const Subjects&... subjects) {
+  throw_refusal(reason, {as_subject(subjects)...}, true);
 }
 
 /// Calls `f`, and turns its complaint about an argument into a refusal.

@@ -26,10 +26,12 @@ struct BlockRV {
   Id block{};
 };
 
-/// A sampled integer is a variable, which `Schedule::get` evaluates.
+/// A sampled integer is a variable, which `Schedule::get` evaluates. The outermost tile of a loop
+/// whose extent is not known is null.
 using ExprRV = Expr;
 
-/// Anything that can be written in a trace. The default, and `std::nullopt`, are Python's `None`.
+/// Anything that can be written in a trace. The default, `std::nullopt` and a null expression are
+/// Python's `None`.
 class Value {
  public:
   using List = std::vector<Value>;
@@ -42,7 +44,9 @@ class Value {
   Value(double value) : held_(value) {}
   Value(const char* value) : held_(std::string(value)) {}
   Value(std::string value) : held_(std::move(value)) {}
-  Value(Expr value) : held_(std::move(value)) {}
+  Value(Expr value) {
+    if (value) held_ = std::move(value);
+  }
   Value(Buffer value) : held_(std::move(value)) {}
   Value(LoopRV value) : held_(std::move(value)) {}
   Value(BlockRV value) : held_(value) {}

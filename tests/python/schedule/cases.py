@@ -337,7 +337,7 @@ MOVES = {
     "compute_inline_beyond_domain": Case(
         CHAIN,
         "r = s.reindex_cache_read(B, 0, 'local', lambda i, j: (i, j // 3, j % 3)); "
- "s.cache_write(r, 0, 'local'); s.compute_inline(r)",
+        "s.cache_write(r, 0, 'local'); s.compute_inline(r)",
         "every element",
     ),
     "compute_inline_output": Case(CHAIN, "s.compute_inline(D)", "writes an output"),
@@ -495,7 +495,7 @@ LAYOUTS = {
     "transform_layout_symbolic_tiles": Case(
         chain("m", "n"),
         "s.transform_layout(B, 'B', lambda i, j: (i // 4, j, i % 4), "
- "assume_injective_transform=True)",
+        "assume_injective_transform=True)",
         differs="TVM rounds up with a negative modulus",
     ),
     "transform_layout_inner_block": Case(
@@ -537,7 +537,9 @@ LAYOUTS = {
     "transform_block_layout_dependence": Case(
         WAVE, "s.transform_block_layout(A, lambda i, j: (j, i))", "different elements", UNSOUND
     ),
-    "transform_block_layout_horner": Case(HORNER, "s.transform_block_layout(B, lambda r, k: (k, r))", "another order", UNSOUND),
+    "transform_block_layout_horner": Case(
+        HORNER, "s.transform_block_layout(B, lambda r, k: (k, r))", "another order", UNSOUND
+    ),
     "pad_einsum": Case(MATMUL, "s.pad_einsum(C, [5, 1, 3])"),
     "pad_einsum_symbolic": Case(matmul("m", "n"), "s.pad_einsum(C, [4, 4, 4])"),
     "pad_einsum_not_a_product": Case(
@@ -577,6 +579,7 @@ LAYOUTS = {
     "blockize_inner_tail": Case(CHAIN, "a, b = s.split(Bj, [None, 4]); s.blockize(a)"),
     "blockize_list": Case(FORK, "s.blockize([C, D])"),
     "blockize_list_in_loop": Case(CHAIN, "s.compute_at(B, Ci); s.blockize([B, C])"),
+    "blockize_list_inside_reduction": Case(TWO_DEPTHS, "s.blockize([B])", "reduces along", UNSOUND),
     "blockize_strided": Case(
         CHAIN, "a, b = s.split(Bi, [None, 4]); s.reorder(b, a); s.blockize(a)", "does not divide"
     ),

@@ -3,10 +3,10 @@ import math
 
 import pytest
 from checks import check
-from programs import CHAIN, CONV, MATMUL, chain
+from programs import CHAIN, CONV, MATMUL, SWAP, chain
 
 import tilewright as tw
-from tilewright.schedule import Instruction, InstructionKind, LoopRV, SBlockRV, Trace
+from tilewright.schedule import DepKind, Instruction, InstructionKind, LoopRV, SBlockRV, Trace
 
 
 def start(source=MATMUL, seed=1):
@@ -198,6 +198,25 @@ def test_queries():
     assert names(schedule.get_producers("D")) == ["C"]
     assert names(schedule.get_consumers("B")) == ["C"]
     assert names(schedule.get_output_blocks("root")) == ["D"]
+
+
+def test_dependences_within_a_scope():
+    _, schedule = start(SWAP)
+    first = schedule.get_sref(schedule.get_sblock("B"))
+    scope = schedule.state.get_sblock_scope(first.parent.parent)
+    found = [(each.dst.stmt.name_hint, each.kind) for each in scope.get_deps_by_src(first)]
+    assert found == [("A", DepKind.WAR), ("C", DepKind.RAW)]
+    assert scope.get_deps_by_dst(first) == []
+
+
+def test_a_removed_handle_is_dead_in_that_schedule_alone():
+    _, schedule = start()
+    block = schedule.get_sblock("C")
+    copy = schedule.copy()
+    schedule.remove_rv(block)
+    with pytest.raises(IndexError, match="remove_rv"):
+        schedule.get(block)
+    assert copy.get(block).name_hint == "C"
 
 
 def test_every_perfect_tiling_is_drawn():

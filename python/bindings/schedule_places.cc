@@ -1,0 +1,112 @@
+// Looks at the loops and blocks behind a schedule's handles.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include "schedule.h"
+
+namespace tilewright::python {
+namespace {
+
+using namespace nb::literals;
+
+/// A loop or block, with the statements round it.
+struct StmtSRef {
+  std::vector<Stmt> path;
+
+  bool operator==(const StmtSRef& other) const { return path.back().is(other.path.back()); }
+
+  std::optional<StmtSRef> parent() const {
+    StmtSRef outer = *this;
+    do {
+      outer.path.pop_back();
+    } while (!outer.path.empty() && !outer.path.back().as<For>() && !outer.path.back().as<Block>());
+    return outer.path.empty() ? std::nullopt : std::optional(outer);
+  }
+
+  int64_t seq_index() const {
+    const auto* sequence = path.size() > 1 ? path[path.size() - 2].as<Seq>() : nullptr;
+    for (int64_t i = 0; sequence && i < std::ssize(sequence->stmts); ++i) {
+      if (sequence->stmts[i].is(path.back())) return i;
+    }
+    return -1;
+  }
+};
+
+struct Dependency {
+  StmtSRef src;
+  StmtSRef dst;
+  Dependence::Kind kind;
+};
+
+struct BlockScope {
+  std::vector<Dependency> all;
+
+  template <StmtSRef Dependency::* kEnd>
+  std::vector<Dependency> ending_at(const StmtSRef& block) const {
+    std::vector<Dependency> found = all;
+    std::erase_if(found, [&](const Dependency& each) { return each.*kEnd != block; });
+    return found;
+  }
+};
+
+StmtSRef sref_at(const Schedule& schedule, const Value& handle) {
+  StmtSRef sref;
+  for (const Stmt* stmt : schedule.path(handle)) sref.path.push_back(*stmt);
+  return sref;
+}
+
+StmtSRef sref_of(const Schedule& schedule, nb::handle target) {
+  if (nb::isinstance<StmtSRef>(target)) return nb::cast<StmtSRef>(target);
+  if (!nb::isinstance<Stmt>(target)) return sref_at(schedule, argument_from(target));
+  const auto stmt = nb::cast<Stmt>(target);
+  if (const auto* loop = stmt.as<For>()) return sref_at(schedule, LoopRV{{}, loop->var});
+  return sref_at(schedule, stmt.as<Block>() ? Value(BlockRV{{}, stmt.as<Block>()->id}) : Value());
+}
+
+nb::object get(const Schedule& schedule, nb::handle handle) {
+  if (nb::isinstance<Expr>(handle)) return nb::cast(schedule.get(nb::cast<Expr>(handle)));
+  return nb::cast(sref_of(schedule, handle).path.back());
+}
+
+BlockScope scope_of(const Schedule& schedule, const StmtSRef& root) {
+  const auto* block = root.path.back().as<Block>();
+  if (!block) fail(ErrorKind::kArgument, "a scope is a block, and not a loop");
+  BlockScope scope;
+  for (const auto& [earlier, later, kind] : schedule.dependences({{}, block->id})) {
+    scope.all.push_back(
+        {sref_at(schedule, BlockRV{{}, earlier}), sref_at(schedule, BlockRV{{}, later}), kind});
+  }
+  return scope;
+}
+
+}  // namespace
+
+void bind_places(nb::module_& module, nb::class_<Schedule>& schedule) {
+  nb::class_<StmtSRef>(module, "StmtSRef", "A loop or block as it was when looked up.")
+      .def_prop_ro("stmt", [](const StmtSRef& self) { return self.path.back(); })
+      .def_prop_ro("parent", &StmtSRef::parent)
+      .def_prop_ro("seq_index", &StmtSRef::seq_index)
+      .def("same_as", &StmtSRef::operator==)
+      .def("__eq__", &StmtSRef::operator==, nb::is_operator(),
+           nb::sig("def __eq__(self, other: object, /) -> bool"));
+  nb::enum_<Dependence::Kind>(module, "DepKind", nb::is_arithmetic())
+      .value("RAW", Dependence::Kind::kReadAfterWrite)
+      .value("WAW", Dependence::Kind::kWriteAfterWrite)
+      .value("WAR", Dependence::Kind::kWriteAfterRead);
+  nb::class_<Dependency>(module, "Dependency", "Two blocks that must keep their order.")
+      .def_ro("src", &Dependency::src)
+      .def_ro("dst", &Dependency::dst)
+      .def_ro("kind", &Dependency::kind);
+  nb::class_<BlockScope>(module, "SBlockScope", "The dependences among the children of a block.")
+      .def("get_deps_by_src", &BlockScope::ending_at<&Dependency::src>, "block"_a)
+      .def("get_deps_by_dst", &BlockScope::ending_at<&Dependency::dst>, "block"_a);
+
+  schedule
+      .def("get", get, "rand_var_or_sref"_a,
+           nb::sig("def get(self, rand_var_or_sref: object) -> typing.Any"),
+           "The loop, block or integer that a handle stands for.")
+      .def("get_sref", sref_of, "rand_var_or_stmt"_a)
+      .def("get_sblock_scope", scope_of, "block_sref"_a);
+}
+
+}  // namespace tilewright::python
