@@ -73,6 +73,7 @@ class Emitter {
   void emit_store(const Store& store);
   Value* address(const Buffer& buffer, const Expr& index);
   Value* emit_mask(const Expr& predicate);
+  Value* divert_lanes(Value* pointers, Value* mask);
   Value* load_lanes(const Buffer& buffer, const Expr& index, Value* mask, DType dtype);
   Value* load_plain(const Buffer& buffer, Value* pointer, llvm::Type* type);
 

@@ -15,6 +15,12 @@ std::optional<int64_t> stride_of(const Expr& index) {
   return line ? as_int(line->stride) : std::nullopt;
 }
 
+/// Whether a gather or scatter under `mask` is more than the target can do in one instruction.
+bool needs_branches(const Target& target, DType dtype, const llvm::Value* mask) {
+  return mask && !llvm::isa<llvm::Constant>(mask) &&
+         (dtype.bits < 32 || !target.has_feature("avx512f"));
+}
+
 }  // namespace
 
 Emitter::Value* Emitter::address(const Buffer& buffer, const Expr& index) {
@@ -43,6 +49,14 @@ Emitter::Value* Emitter::emit_mask(const Expr& predicate) {
   Value* mask = predicate ? emit(predicate) : nullptr;
   const auto* fixed = llvm::dyn_cast_or_null<llvm::Constant>(mask);
   return fixed && fixed->isAllOnesValue() ? nullptr : mask;
+}
+
+/// Where the target has no masked instruction, LLVM branches on each lane, which is slow to run and
+/// far slower to compile. So the lanes that are off are sent to a spare slot instead.
+Emitter::Value* Emitter::divert_lanes(Value* pointers, Value* mask) {
+  const auto lanes = llvm::cast<llvm::VectorType>(mask->getType())->getElementCount();
+  return builder_.CreateSelect(
+      mask, pointers, builder_.CreateVectorSplat(lanes, stack_slot(builder_.getInt64Ty())));
 }
 
 Emitter::Value* Emitter::load_plain(const Buffer& buffer, Value* pointer, llvm::Type* type) {
@@ -107,7 +121,11 @@ Emitter::Value* Emitter::load_lanes(const Buffer& buffer, const Expr& index, Val
     }
     return lanes;
   }
-  return builder_.CreateMaskedGather(type, address(buffer, index), alignment, mask, zero);
+  Value* pointers = address(buffer, index);
+  if (!needs_branches(target_, dtype, mask))
+    return builder_.CreateMaskedGather(type, pointers, alignment, mask, zero);
+  return builder_.CreateSelect(
+      mask, builder_.CreateMaskedGather(type, divert_lanes(pointers, mask), alignment), zero);
 }
 
 Emitter::Value* Emitter::emit_load(const Load& load, DType dtype) {
@@ -144,6 +162,9 @@ void Emitter::emit_store(const Store& store) {
       return nullptr;
     };
     choose(mask ? mask : builder_.getTrue(), write, [] { return nullptr; });
+  } else if (stride_of(index) != 1 && needs_branches(target_, dtype, mask)) {
+    builder_.CreateMaskedScatter(value, divert_lanes(address(store.buffer, index), mask),
+                                 alignment);
   } else if (stride_of(index) != 1) {
     builder_.CreateMaskedScatter(value, address(store.buffer, index), alignment, mask);
   } else if (mask) {
