@@ -62,10 +62,26 @@ class Cloner : public Replacer {
     const auto* block = stmt.as<Block>();
     if (!block) return descend(stmt);
     for (const Buffer& buffer : block->allocations) define(buffer->data);
-    for (const MatchBuffer& match : block->matches) define(match.buffer->data);
+    std::vector<Var> offsets;
+    for (const MatchBuffer& match : block->matches) {
+      define(match.buffer->data);
+      const Var offset = Var::from(match.buffer->elem_offset);
+      if (!offset || values_.contains(offset) || is_needed_to_enter(*block, offset)) continue;
+      define(offsets.emplace_back(offset));
+    }
     Block copy = *descend(stmt).as<Block>();
+    for (const Var& offset : offsets) values_.erase(offset);
     copy.id = fresh_id();
     return copy;
+  }
+
+ private:
+  /// Whether `var` is used before the block's views exist, so that none of them defines it.
+  static bool is_needed_to_enter(Block block, const Var& var) {
+    for (MatchBuffer& match : block.matches) match.buffer = match.source.buffer;
+    block.init = {};
+    block.body = no_op();
+    return uses(Stmt(std::move(block)), var);
   }
 };
 

@@ -76,7 +76,7 @@ Stmt substitute(const Stmt& stmt, const VarMap& values);
 /// Replaces every mention of some buffers, and of their `data`, by others of the same rank.
 Stmt replace_buffers(const Stmt& stmt, const BufferMap& buffers);
 /// A copy in which every variable, buffer and block that `stmt` defines is a new one, and `values`
-/// are substituted. The variables in a view's layout are shared with the original.
+/// are substituted. The variables in a view's shape and strides are shared with the original.
 Stmt clone(const Stmt& stmt, const VarMap& values = {});
 
 bool uses(const Expr& expr, const Var& var);
