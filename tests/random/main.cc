@@ -1,12 +1,11 @@
 // Checks random schedules of random programs, and the rules' schedules of the same programs.
-#include <unistd.h>
-
 #include <chrono>
 #include <csignal>
 #include <fstream>
 #include <optional>
 
 #include <CLI/CLI.hpp>
+#include <unistd.h>
 
 #include "dice.h"
 #include "oracle.h"
@@ -73,7 +72,8 @@ class Runner {
         shrink_to(smaller);
       }
       Case smaller = test;
-      for (smaller.stages = 1; smaller.stages < test.stages && !shrink_to(smaller);) ++smaller.stages;
+      for (smaller.stages = 1; smaller.stages < test.stages && !shrink_to(smaller);)
+        ++smaller.stages;
     }
     fmt::print("{}\n\n", *report);
     std::fflush(stdout);
@@ -136,7 +136,8 @@ class Runner {
       ++(test.uses_rules ? counts.by_rules : counts.random);
       counts.compiled += oracle.check(*sch, target) ? 1 : 0;
       if (!corpus.empty())
-        std::ofstream(fmt::format("{}/{}.json", corpus, test.seed)) << sch->trace().simplified().json();
+        std::ofstream(fmt::format("{}/{}.json", corpus, test.seed))
+            << sch->trace().simplified().json();
       return std::nullopt;
     } catch (const std::exception& error) {
       return describe(error.what()) + (sch ? to_script(sch->func()) : "");
@@ -150,7 +151,8 @@ class Runner {
 void report_crashes() {
   for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGALRM}) {
     std::signal(number, [](int raised) {
-      [[maybe_unused]] const auto written = write(STDOUT_FILENO, crash_note.data(), crash_note.size());
+      [[maybe_unused]] const auto written =
+          write(STDOUT_FILENO, crash_note.data(), crash_note.size());
       std::signal(raised, SIG_DFL);
       std::raise(raised);
     });

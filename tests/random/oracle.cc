@@ -42,11 +42,13 @@ Oracle::Oracle(const Program& program, uint64_t seed)
   for (const Operand& operand : operands_) {
     int64_t size = 1;
     for (const int64_t extent : operand.shape) size *= extent;
-    const runtime::Array& array = initial_.emplace_back(operand.dtype, std::vector{size + 2 * kGuard});
+    const runtime::Array& array =
+        initial_.emplace_back(operand.dtype, std::vector{size + 2 * kGuard});
     std::memset(array.data(), kPoison, array.bytes());
     for (int64_t i = 0; operand.is_input && i < size; ++i) {
       const Scalar value{.i = dice.between(-kInputBound, highest)};
-      write_scalar(element(array, kGuard + i), operand.dtype, convert(value, kInt64, operand.dtype));
+      write_scalar(element(array, kGuard + i), operand.dtype,
+                   convert(value, kInt64, operand.dtype));
     }
   }
   expected_ = run([&](auto arguments) { interpret(module_, "main", arguments); });
@@ -70,7 +72,8 @@ void Oracle::compare(const Arrays& actual, std::string_view who) const {
   for (size_t i = 0; i < actual.size(); ++i) {
     if (std::memcmp(actual[i].data(), expected_[i].data(), actual[i].bytes()) == 0) continue;
     for (int64_t k = 0; k < actual[i].size(); ++k) {
-      if (value_at(actual[i], k) == value_at(expected_[i], k)) continue;  // The two zeros are equal.
+      if (value_at(actual[i], k) == value_at(expected_[i], k))
+        continue;  // The two zeros are equal.
       fail(ErrorKind::kInternal, "{} gives {} for {} at element {} of operand {}", who,
            value_at(actual[i], k), value_at(expected_[i], k), k - kGuard, i);
     }

@@ -107,9 +107,10 @@ class Writer {
       if (tensor.shape == x.shape && tensor.bound < 1e11) peers.push_back(&tensor);
     }
     const size_t dropped = dice_.percent(30) ? dice_.below(v.size() + 1) : 0;
-    Tensor& y = dropped == 0 && dice_.percent(60)
-                    ? *dice_.pick(peers)
-                    : input(x.dtype, Shape(x.shape.begin() + std::ptrdiff_t(dropped), x.shape.end()));
+    Tensor& y =
+        dropped == 0 && dice_.percent(60)
+            ? *dice_.pick(peers)
+            : input(x.dtype, Shape(x.shape.begin() + std::ptrdiff_t(dropped), x.shape.end()));
     const std::string formula = dice_.pick(
         {"{0} + {1}", "{0} + {1}", "{0} + {1}", "{0} - {1}", "{0} * {2} + {1}", "T.max({0}, {1})",
          "T.min({0}, {2})", "T.Select({0} < {1}, {0}, {1} + {2})", "T.abs({0})", "{0}"});
@@ -128,7 +129,8 @@ class Writer {
       if (!inside.empty() && dice_.percent(50)) continue;
       const int64_t before = dice_.between(0, 2);
       shape[i].value += before + dice_.between(0, 2);
-      inside.push_back(fmt::format("{0} <= v{1} and v{1} < {2} + {0}", before, i, text(x.shape[i])));
+      inside.push_back(
+          fmt::format("{0} <= v{1} and v{1} < {2} + {0}", before, i, text(x.shape[i])));
       indices[i] += fmt::format(" - {}", before);
     }
     const Tensor& out = result(x, shape, x.bound);
@@ -241,7 +243,8 @@ class Writer {
     const std::string value = at(best, v);
     const std::string index = at(add(kInt32, stage.spatial, 4 * kMaxElements), v);
     const std::string here = fmt::format("T.Cast(\"int32\", v{})", v.size());
-    stage.init = {index + " = -1", fmt::format("{} = T.min_value(\"{}\")", value, best.dtype.name())};
+    stage.init = {index + " = -1",
+                  fmt::format("{} = T.min_value(\"{}\")", value, best.dtype.name())};
     stage.body = {
         fmt::format("where: T.int32 = T.Select({0} > {1} or ({0} == {1} and {2} < {3}), {2}, {3})",
                     value, term, index, here),
@@ -355,8 +358,8 @@ class Writer {
   }
 
   Tensor& add(DType dtype, Shape shape, double bound) {
-    return tensors_.emplace_back(Tensor{fmt::format("X{}", tensors_.size()), dtype, std::move(shape),
-                                        bound, false, dice_.percent(12)});
+    return tensors_.emplace_back(Tensor{fmt::format("X{}", tensors_.size()), dtype,
+                                        std::move(shape), bound, false, dice_.percent(12)});
   }
 
   Tensor& input(DType dtype, Shape shape) {
@@ -383,7 +386,8 @@ class Writer {
 
   std::string text(const Extent& extent) {
     if (extent.is_symbolic) return fmt::format("(n + {})", extent.value - symbol_);
-    return dice_.percent(wide_percent_) ? number(kInt64, extent.value) : std::to_string(extent.value);
+    return dice_.percent(wide_percent_) ? number(kInt64, extent.value)
+                                        : std::to_string(extent.value);
   }
 
   void line(size_t depth, const std::string& code) {
@@ -412,7 +416,8 @@ class Writer {
     axes.insert(axes.end(), stage.reduced.begin(), stage.reduced.end());
     std::vector<int64_t> order = dice_.permutation(axes.size());
     if (dice_.percent(85)) std::ranges::sort(order);
-    for (const int64_t i : order) line(depth++, fmt::format("for i{} in range({}):", i, text(axes[i])));
+    for (const int64_t i : order)
+      line(depth++, fmt::format("for i{} in range({}):", i, text(axes[i])));
     line(depth++, fmt::format("with T.block(\"b{}\"):", blocks_++));
     for (size_t i = 0; i < axes.size(); ++i) {
       line(depth, fmt::format("v{0} = T.axis.remap(\"{1}\", [i{0}])", i,

@@ -186,7 +186,8 @@ void hide_access(Player& p) {
   const Buffer buffer = p.sch.get(block).reads[index].buffer;
   bool is_constant = p.is_parameter(buffer) && p.sch.get(block).matches.empty();
   for_each<Block>(p.sch.func()->body, [&](const Block& other) {
-    is_constant = is_constant && std::ranges::count(other.writes, buffer, &BufferRegion::buffer) == 0;
+    is_constant =
+        is_constant && std::ranges::count(other.writes, buffer, &BufferRegion::buffer) == 0;
   });
   if (!is_constant) throw NoLuck();
   p("unsafe_hide_buffer_access", {block, "read", List{index}});
@@ -213,9 +214,12 @@ Move on_block(std::string_view name, List (*arguments)(Player&, BlockRV)) {
 
 std::vector<Move> make_moves() {
   std::vector<Move> moves;
-  const auto add = [&](size_t weight, const Move& move) { moves.insert(moves.end(), weight, move); };
+  const auto add = [&](size_t weight, const Move& move) {
+    moves.insert(moves.end(), weight, move);
+  };
 #define TW_MOVE(weight, name, ...) \
-  add(weight, on_block(name, [](Player& p [[maybe_unused]], BlockRV b) { return List{__VA_ARGS__}; }))
+  add(weight,                      \
+      on_block(name, [](Player& p [[maybe_unused]], BlockRV b) { return List{__VA_ARGS__}; }))
   add(8, split);
   add(3, tensorize);
   add(2, rolling_buffer);
