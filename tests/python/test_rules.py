@@ -1,0 +1,135 @@
+"""The schedules that `compile` and `tune` choose compute the right values."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright import ops, te, workloads
+from tilewright.script import tir as T
+
+TARGETS = ["cpu", "llvm -mcpu=x86-64"]
+
+
+def product(m, n, k, **flips):
+    a = te.placeholder((k, m) if flips.get("transpose_a") else (m, k), name="A")
+    b = te.placeholder((n, k) if flips.get("transpose_b") else (k, n), name="B")
+    return a, b, ops.matmul(a, b, **flips)
+
+
+def applied(operator, *shape):
+    x = te.placeholder(shape, name="X")
+    return x, operator(x)
+
+
+PROGRAMS = {
+    "prime matmul": lambda: workloads.matmul(37, 71, 29),
+    "one column past a vector": lambda: workloads.matmul(13, 33, 9),
+    "deep matmul": lambda: workloads.matmul(11, 19, 2100),
+    "transposed A": lambda: product(21, 35, 18, transpose_a=True),
+    "transposed B": lambda: product(21, 35, 50, transpose_b=True),
+    "matrix by vector": lambda: product(1, 23, 131, transpose_b=True),
+    "matmul with ReLU": lambda: workloads.matmul_relu(14, 40, 12),
+    "padded convolution": lambda: workloads.conv2d_nhwc(2, 9, 11, 5, 23, 3, 1, 1),
+    "strided and dilated": lambda: workloads.conv2d_nhwc(1, 17, 17, 3, 18, 5, 2, 3, 2),
+    "grouped": lambda: workloads.conv2d_nhwc(1, 6, 6, 8, 48, 3, 1, 1, 1, 4),
+    "channels first": lambda: workloads.conv2d_nchw(2, 7, 9, 4, 19, 3, 3, 1, 1),
+    "convolution with epilogue": lambda: workloads.conv2d_nhwc_bn_relu(1, 8, 8, 3, 20, 3, 2, 1),
+    "depthwise": lambda: workloads.depthwise_conv2d_nhwc(1, 9, 9, 21, 3, 1, 1),
+    "transposed convolution": lambda: workloads.conv2d_transpose_nhwc(1, 3, 3, 6, 17, 4, 2, 1),
+    "transposed operands": lambda: workloads.transpose_batch_matmul(1, 19, 3, 10),
+    "norm": lambda: workloads.norm_bmn(2, 13, 45),
+    "softmax": lambda: workloads.softmax_mn(67, 150),
+    "pooling": lambda: workloads.max_pool2d_nchw(1, 9, 21, 3, 1),
+    "transpose": lambda: applied(ops.transpose, 37, 53),
+    "column sums": lambda: applied(lambda x: ops.reduce_sum(x, 0), 41, 50),
+    "layer norm": lambda: applied(lambda x: ops.layer_norm(x, None, None), 9, 70),
+}
+
+
+def prepare(tensors):
+    """The function, its inputs by name, and the interpreter's result."""
+    func = te.create_prim_func(list(tensors))
+    rng = np.random.default_rng(0)
+    arrays = [rng.uniform(-1, 1, [int(n) for n in t.shape]).astype("float32") for t in tensors]
+    tw.interpret(func, *arrays)
+    return func, dict(zip((t.name for t in tensors[:-1]), arrays, strict=False)), arrays[-1]
+
+
+def assert_computes(kernel, inputs, expected):
+    out = np.full_like(expected, np.nan)
+    kernel(*inputs, out)
+    np.testing.assert_allclose(out, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_models_pick(name, target):
+    func, inputs, expected = prepare(PROGRAMS[name]())
+    kernel = tw.compile(func, target)
+    assert_computes(kernel, inputs.values(), expected)
+    assert "T.vectorized" in kernel.script()
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_tuning_meets_no_wrong_or_refused_candidate(name):
+    func, inputs, expected = prepare(PROGRAMS[name]())
+    kernel = tw.tune(func, trials=8, progress=False)
+    assert kernel.summary.rejected == {}
+    assert kernel.summary.best_time <= kernel.summary.initial_time
+    assert_computes(kernel, inputs.values(), expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["prime matmul", "transposed B", "channels first", "convolution with epilogue"]
+)
+def test_constants_are_copied_and_packed_ahead(name):
+    func, inputs, expected = prepare(PROGRAMS[name]())
+    data = inputs.pop(next(iter(inputs)))
+    kernel = tw.compile(func, constants=inputs)
+    for array in inputs.values():
+        array[...] = np.nan
+    assert_computes(kernel, [data], expected)
+
+
+@pytest.mark.parametrize("name", ["prime matmul", "channels first", "softmax"])
+def test_the_trace_replays(name):
+    func, _, _ = prepare(PROGRAMS[name]())
+    kernel = tw.compile(func)
+    sch, scope = tw.Schedule(func), {"s_tir": tw}
+    exec(kernel.trace, scope)
+    scope["apply_trace"](sch)
+    assert tw.compile(sch).script() == kernel.script()
+
+
+def test_a_symbolic_matmul_serves_every_size():
+    kernel = tw.compile(te.create_prim_func(workloads.matmul(*map(te.var, "mnk"))))
+    rng = np.random.default_rng(0)
+    for m, n, k in [(1, 1, 1), (7, 65, 3), (130, 17, 300), (0, 5, 2), (48, 256, 16)]:
+        a, b = (rng.integers(-9, 9, shape).astype("float32") for shape in ((m, k), (k, n)))
+        out = np.full((m, n), np.nan, "float32")
+        kernel(a, b, out)
+        np.testing.assert_array_equal(out, a @ b)
+
+
+def test_blocks_that_share_loops_get_the_fallback():
+    @T.prim_func
+    def running(A: T.Buffer((300, 90), "int32"), B: T.Buffer((300, 90), "int32")):
+        for i in range(300):
+            with T.block("first"):
+                vi = T.axis.spatial(300, i)
+                B[vi, 0] = A[vi, 0]
+            for j in range(1, 90):
+                with T.block("rest"):
+                    vi, vj = T.axis.spatial(300, i), T.axis.spatial(90, j)
+                    B[vi, vj] = B[vi, vj - 1] + A[vi, vj]
+
+    a = np.random.default_rng(0).integers(-99, 99, (300, 90), "int32")
+    b = np.zeros_like(a)
+    tw.compile(running)(a, b)
+    np.testing.assert_array_equal(b, a.cumsum(1))
+
+
+def test_a_marked_program_is_kept_as_written():
+    sch = tw.Schedule(te.create_prim_func(workloads.matmul(8, 8, 8)))
+    sch.unroll(sch.get_loops("C")[0])
+    assert tw.compile(sch.mod["main"]).script() == tw.compile(sch).script()
