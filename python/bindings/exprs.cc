@@ -90,6 +90,7 @@ void bind_base(nb::module_& module) {
         const std::optional<int64_t> value = as_int(self);
         return value ? nb::hash(nb::int_(*value)) : self.node()->hash;
       });
+  type.attr("ty") = type.attr("dtype");
   bind_operators(type);
   bind_printing(type, [](nb::handle self) { return to_script(nb::cast<const Expr&>(self)); });
 }

@@ -48,6 +48,11 @@ void bind_operation(nb::module_& module) {
     return *self.operation;
   };
   nb::class_<Producer>(module, "Operation", "What computes a `te` tensor.")
+      .def(
+          "__eq__", [](const Producer& a, const Producer& b) { return a.operation == b.operation; },
+          nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"))
+      .def("__hash__",
+           [](const Producer& self) { return std::hash<const void*>()(self.operation.get()); })
       .def_prop_ro("name", [=](const Producer& self) { return operation(self).name; })
       .def_prop_ro("tag", [=](const Producer& self) { return operation(self).tag; })
       .def_prop_ro("axis", [=](const Producer& self) { return operation(self).axes; })

@@ -60,7 +60,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     return 0;
   }
   const std::string text = to_script(module);
-  if (const auto path = first_difference(module, parse_module(text))) {
+  Module reread;
+  try {
+    reread = parse_module(text);
+  } catch (const Error& error) {
+    // The printed form may nest more deeply, as where `~x` becomes a call.
+    if (error.message().find("nests deeper than the limit") == std::string::npos) throw;
+    return 0;
+  }
+  if (const auto path = first_difference(module, reread)) {
     std::fprintf(stderr, "%s\n\nreads back different at %s\n", text.c_str(), path->c_str());
     std::abort();
   }

@@ -87,7 +87,8 @@ def test_kinds_of_reduction():
 def test_several_outputs_and_wide_indices():
     [x] = random((5,))
     a = te.placeholder((5,))
-    _, doubled = te.compute((5,), lambda i: (a[i] + 1, a[4 - i] * 2), "pair")
+    other, doubled = te.compute((5,), lambda i: (a[i] + 1, a[4 - i] * 2), "pair")
+    assert other.op == doubled.op != a.op
     func = te.create_prim_func([a, doubled], index_dtype_override="int64")
     assert [block.name_hint for block in func.body.body.body] == ["pair_v0", "pair_v1"]
     assert func.body.body.loop_var.dtype == "int64"

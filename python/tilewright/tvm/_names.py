@@ -92,6 +92,7 @@ MODULES: dict[str, Names | ModuleType] = {
         "compile": _runtime.build,
         "device_from_target": _runtime.device,
     },
+    ".base": {"TVMError": _core.Error},
     ".arith": _take(_core, "Analyzer"),
     ".error": {
         "DiagnosticError": _core.ProgramError,

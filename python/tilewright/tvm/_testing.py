@@ -50,7 +50,7 @@ def parameter(
     def current(*instance: object, request: Any) -> Any:
         return request.param
 
-    return pytest.fixture(current, params=values, ids=ids, scope="session")
+    return pytest.fixture(current, params=values, ids=ids)
 
 
 def device_enabled(target: Any) -> bool:
