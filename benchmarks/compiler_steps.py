@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 if "--tilewright" in sys.argv:
@@ -69,6 +70,26 @@ def tile(func: Any) -> Any:
     return sch
 
 
+def tile_in_levels(func: Any) -> Any:
+    """As MetaSchedule does: four levels for each axis of the output, and two for the others."""
+    sch = s_tir.Schedule(func)
+    conv = sch.get_sblock("conv")
+    sizes = [[1] * 4, [7, 2, 2, 2], [2, 7, 1, 4], [2, 1, 2, 16], [1, 3], [3, 1], [16, 4]]
+    tiles = [
+        sch.split(loop, sch.sample_perfect_tile(loop, len(size), 64, decision=size))
+        for loop, size in zip(sch.get_loops(conv), sizes, strict=True)
+    ]
+    s0, s1, s2, s3 = zip(*tiles[:4], strict=True)
+    r0, r1 = zip(*tiles[4:], strict=True)
+    sch.reorder(*s0, *s1, *r0, *s2, *r1, *s3)
+    sch.reverse_compute_at(sch.cache_write(conv, 0, "global"), s1[-1], preserve_unit_loops=True)
+    sch.compute_at(sch.get_sblock("pad"), s0[-1], preserve_unit_loops=True)
+    sch.parallel(sch.fuse(*s0))
+    sch.vectorize(s3[-1])
+    sch.decompose_reduction(conv, r0[0])
+    return sch
+
+
 def median_seconds(step: Callable[[], object], count: int) -> float:
     samples = []
     for _ in range(count + 1):
@@ -80,15 +101,18 @@ def median_seconds(step: Callable[[], object], count: int) -> float:
 
 def main() -> None:
     func = define_convolution()
-    tiled = tile(func)
-    text = tiled.mod["main"].script()
     target = tvm.target.Target({"kind": "llvm", "mcpu": os.environ["MCPU"]})
-    steps: dict[str, Callable[[], object]] = {
-        "Parse it through the decorator": define_convolution,
-        "Parse the tiled program's text": lambda: tvm.script.from_source(text),
-        "Replay its trace": lambda: tiled.trace.apply_to_schedule(s_tir.Schedule(func), False),
-        "Build it": lambda: tvm.compile(tiled.mod, target),
-    }
+
+    def replay(trace: Any) -> None:
+        trace.apply_to_schedule(s_tir.Schedule(func, seed=1), False)
+
+    steps: dict[str, Callable[[], object]] = {"Parse it through the decorator": define_convolution}
+    for how, sch in (("by hand", tile(func)), ("in levels", tile_in_levels(func))):
+        steps[f"Tiled {how}: parse its text"] = partial(
+            tvm.script.from_source, sch.mod["main"].script()
+        )
+        steps[f"Tiled {how}: replay its trace"] = partial(replay, sch.trace)
+        steps[f"Tiled {how}: build it"] = partial(tvm.compile, sch.mod, target)
     print(json.dumps({name: median_seconds(step, 9) for name, step in steps.items()}))
 
 

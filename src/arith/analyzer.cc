@@ -25,6 +25,11 @@ const Analyzer::Impl::Known* Analyzer::Impl::find(const Expr& var) const {
 }
 
 void Analyzer::Impl::bind(const Var& var, const Range& range) {
+  if (const auto min = as_int(range.min), extent = as_int(range.extent);
+      min && extent > 0 && range.min.dtype() == kInt32 && range.extent.dtype() == kInt32) {
+    variables.push_back({var, static_cast<int>(variables.size()), {*min, *min + *extent - 1}});
+    return;
+  }
   const Sum least = sum(range.min);
   const Sum extent = sum(range.extent);
   const Sum greatest = Sum(least).add(extent).add(-1);
@@ -112,7 +117,10 @@ Result or_unknown(const Query& query, Result unknown) {
 
 }  // namespace
 
-Analyzer::Analyzer() : impl_(std::make_unique<Impl>()) {}
+Analyzer::Analyzer() : impl_(std::make_unique<Impl>()) {
+  constexpr size_t kUsualDepth = 8;
+  impl_->variables.reserve(kUsualDepth);
+}
 
 Analyzer::Analyzer(const PrimFunc& func) : Analyzer() {
   // The runtime holds the symbols that it binds from extents to this range.
@@ -157,7 +165,8 @@ Expr Analyzer::simplify(const Expr& expr, Position position) {
 
 Interval Analyzer::bounds(const Expr& expr, Position position) {
   bool exact = true;
-  if (expr.dtype().is_vector() || !expr.dtype().is_index())
+  if (expr.dtype().is_vector() || !expr.dtype().is_index() ||
+      (impl_->facts.empty() && expr.node()->depth == 1))
     return impl_->tree_bounds(expr, position, exact);
   if (position == Position::kValue) {
     const Interval interval = impl_->tree_bounds(expr, position, exact);
@@ -172,6 +181,13 @@ std::optional<int64_t> Analyzer::constant(const Expr& index) {
 }
 
 Truth Analyzer::check(const Expr& condition, Position position) {
+  // A comparison of indices is decided without building its simplest form.
+  const auto* test = position == Position::kIndex ? condition.as<Binary>() : nullptr;
+  if (test && is_comparison(test->op) && condition.dtype() == kBool && test->a.dtype().is_index() &&
+      !condition.has_effects()) {
+    return or_unknown([&] { return impl_->check(impl_->relation(test->op, test->a, test->b)); },
+                      Truth::kUnknown);
+  }
   const std::optional<int64_t> value = condition ? as_int(simplify(condition, position)) : 1;
   if (!value) return Truth::kUnknown;
   return *value != 0 ? Truth::kProved : Truth::kDisproved;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tilewright/arith/accesses.h"
+#include "tilewright/arith/tiling.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
 
@@ -88,7 +89,7 @@ bool have_one_owner(Analyzer& analyzer, const std::vector<const Access*>& access
 /// which are the ones that they share.
 bool find_writer(Analyzer& analyzer, const Access& write, const Access& other, size_t depth,
                  size_t ordered) {
-  if (!write.is_certain || std::ranges::any_of(write.indices, &Expr::reads_memory)) return false;
+  if (ordered <= depth && fills_box_round(analyzer, write, other, depth)) return true;
   const std::vector<Iterator> inner = loops_from(write, depth);
   VarMap witness;
   {
@@ -135,6 +136,8 @@ bool find_writer_within(Analyzer& analyzer, const Access& write, const Access& o
                         const Var& loop, bool in_order) {
   const size_t shared = shared_depth(write, other);
   const size_t outermost = depth_of(write, loop);
+  if (!write.is_certain || std::ranges::any_of(write.indices, &Expr::reads_memory)) return false;
+  if (is_first_visit(write, other, outermost)) return true;
   return find_writer(analyzer, write, other, shared, 0) ||
          (outermost < shared &&
           find_writer(analyzer, write, other, outermost, in_order ? shared : 0));
@@ -154,7 +157,10 @@ bool iterations_are_disjoint(Analyzer& analyzer, std::span<const Access> accesse
       *same = &access;
     }
   }
-  if (have_one_owner(analyzer, distinct, loop)) return true;
+  if (distinct.empty()) return true;
+  if (have_separate_tiles(analyzer, distinct, depth_of(accesses[0], loop)) ||
+      have_one_owner(analyzer, distinct, loop))
+    return true;
 
   // Accesses that lie apart, such as two rows of one array, may have different owners.
   const size_t outside = depth_of(accesses[0], loop) - 1;

@@ -58,6 +58,12 @@ std::optional<Analyzer::Impl::Split> Analyzer::Impl::split(const Sum& sum, int64
 /// Splits at the greatest factor of `radix`, above 1, that allows it.
 std::optional<Analyzer::Impl::Split> Analyzer::Impl::split_at_factor(const Sum& sum,
                                                                      int64_t radix) {
+  // A lone digit splits only if it stays within one period.
+  if (const Term* single = as_single_digit(sum)) {
+    const Interval range = bounds(*single);
+    if (facts.empty() && floor_div(range.lo, radix) != floor_div(range.hi, radix))
+      return std::nullopt;
+  }
   std::vector<int64_t> factors{radix, std::gcd(radix, sum.stride())};
   for (const Term& term : sum.terms) factors.push_back(std::gcd(radix, term.scale));
   std::ranges::sort(factors, std::greater());

@@ -68,6 +68,7 @@ class Inverter {
 
   /// Replaces the markers that stand for the iterators in the ranges of other iterators.
   Expr substitute_ranges(const Expr& expr, const VarMap& solution) const {
+    if (markers_.empty()) return expr;
     VarMap values;
     for (const auto& [var, marker] : markers_) {
       if (solution.contains(var)) values[Var::from(marker)] = solution.at(var);
@@ -76,6 +77,7 @@ class Inverter {
   }
 
   Expr marked(const Expr& bound) {
+    if (bound.as<IntImm>()) return bound;
     for (const Var& var : vars_in(bound)) {
       if (free_.contains(var) && !markers_.contains(var))
         markers_[var] = Var(var.name(), var.dtype());

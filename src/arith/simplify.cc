@@ -109,6 +109,9 @@ Relation Analyzer::Impl::relation(BinaryOp op, const Expr& a, const Expr& b) {
 
 Truth Analyzer::Impl::check(const Relation& relation) {
   const Sum& gap = relation.sum;
+  const Interval range = bounds(gap);
+  if (relation.op == BinaryOp::kGe && range.lo >= 0) return Truth::kProved;
+  if (relation.op == BinaryOp::kEq && range.within(0, 0)) return Truth::kProved;
   const Sum opposite = scaled(gap, -1);
   if (proves_not_negative(gap)) {
     if (relation.op == BinaryOp::kGe) return Truth::kProved;

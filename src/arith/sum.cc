@@ -79,6 +79,8 @@ Sum& Sum::add(const Term& term, int64_t factor) {
   if (scale == 0) return *this;
   const auto same = std::ranges::find_if(terms, [&](const Term& t) { return t.same_digit(term); });
   if (same == terms.end()) {
+    constexpr size_t kUsualLength = 4;
+    if (terms.empty()) terms.reserve(kUsualLength);
     terms.emplace_back(term).scale = scale;
     return *this;
   }
@@ -88,6 +90,7 @@ Sum& Sum::add(const Term& term, int64_t factor) {
 }
 
 Sum& Sum::add(const Sum& other, int64_t factor) {
+  terms.reserve(terms.size() + other.terms.size());
   for (const Term& term : other.terms) add(term, factor);
   return add(other.constant, factor);
 }

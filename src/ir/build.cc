@@ -2,6 +2,7 @@
 #include "tilewright/ir/build.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -16,7 +17,19 @@ std::optional<Scalar> as_scalar(const Expr& expr) {
   return std::nullopt;
 }
 
+/// Index arithmetic makes small constants all the time, so each thread keeps them.
+Expr index_constant(DType dtype, int64_t value) {
+  constexpr int64_t kLeast = -8;
+  constexpr int64_t kCount = 128;
+  if (value < kLeast || value >= kLeast + kCount) return {dtype, IntImm{value}};
+  thread_local std::array<Expr, 2 * kCount> kept;
+  Expr& node = kept[2 * (value - kLeast) + (dtype == kInt64 ? 1 : 0)];
+  if (!node) node = {dtype, IntImm{value}};
+  return node;
+}
+
 Expr from_scalar(DType dtype, Scalar value) {
+  if (dtype == kInt32 || dtype == kInt64) return index_constant(dtype, value.i);
   const DType element = dtype.element();
   if (element.is_void() || element.is_handle()) {
     fail(ErrorKind::kProgram, "a number cannot have type {}", dtype.name());
@@ -102,7 +115,7 @@ void check_lanes(int64_t lanes) {
 }  // namespace
 
 Expr constant(DType dtype, int64_t value) {
-  if (dtype == kInt64) return {dtype, IntImm{value}};
+  if (dtype == kInt64 || dtype == kInt32) return index_constant(dtype, wrap(value, dtype));
   return from_scalar(dtype, is_number(dtype) ? convert({.i = value}, kInt64, dtype) : Scalar{});
 }
 
@@ -111,7 +124,7 @@ Expr float_constant(DType dtype, double value) {
 }
 
 Expr integer(int64_t value) {
-  return {wrap(value, kInt32) == value ? kInt32 : kInt64, IntImm{value}};
+  return index_constant(wrap(value, kInt32) == value ? kInt32 : kInt64, value);
 }
 
 Expr boolean(bool value) { return {kBool, IntImm{value ? 1 : 0}}; }
@@ -170,6 +183,7 @@ Expr binary(BinaryOp op, Expr a, Expr b) {
 
 Expr literal_like(const Expr& other, int64_t value) {
   const DType dtype = other.dtype().element();
+  if (dtype.is_index()) return dtype == kInt64 ? index_constant(kInt64, value) : integer(value);
   const bool fits = dtype.is_float() || (dtype.is_integer() && wrap(value, dtype) == value &&
                                          (dtype.is_signed() || value >= 0));
   return fits ? constant(dtype, value) : integer(value);

@@ -57,9 +57,6 @@ Expr rebuild(const Expr& old, const Cast& node) {
   const bool is_barrier = old.as<Cast>()->value.dtype() == old.dtype();
   return is_barrier && !as_int(node.value) ? Expr(dtype, node) : cast(dtype, node.value);
 }
-Expr rebuild(const Expr& /*old*/, Binary node) {
-  return binary(node.op, std::move(node.a), std::move(node.b));
-}
 Expr rebuild(const Expr& /*old*/, const Not& node) { return logical_not(node.a); }
 Expr rebuild(const Expr& /*old*/, const Select& node) {
   return select(node.condition, node.true_value, node.false_value);
@@ -170,6 +167,12 @@ Buffer Mutator::mutate(const Buffer& buffer) {
 
 Expr Mutator::descend(const Expr& expr) {
   if (expr.node()->depth == 1 && !expr.as<Load>()) return expr;
+  // Most nodes are these, and most do not change, so they are not copied first.
+  if (const auto* node = expr.as<Binary>()) {
+    Expr a = mutate(node->a);
+    Expr b = mutate(node->b);
+    return a.is(node->a) && b.is(node->b) ? expr : binary(node->op, std::move(a), std::move(b));
+  }
   return expr.match([&](auto fields) {
     MutateField edit{*this};
     edit(fields);
@@ -223,6 +226,8 @@ Stmt rewrite(const Stmt& root, FunctionRef<Stmt(const Stmt&)> f) {
 }
 
 bool uses(const Expr& expr, const Var& var) {
+  if (const auto* node = expr.as<Binary>()) return uses(node->a, var) || uses(node->b, var);
+  if (expr.as<Variable>() || expr.as<IntImm>()) return expr.is(var);
   return any_node(expr, [&](const Expr& node) { return node.is(var); });
 }
 
