@@ -67,6 +67,25 @@ void require_repeatable(const Dataflow& flow, const Stage& stage,
   }
 }
 
+/// A tile may have holes, so lying in the overlap does not mean having been written.
+void require_made_before(const Place& nest, const Buffer& buffer, const Var& loop,
+                         const Expr& is_in_overlap) {
+  Analyzer analyzer = nest.context();
+  analyzer.assume(ge(loop, 1));
+  for (Access skipped : accesses_to(buffer, arith::collect_accesses(analyzer, nest.stmt()))) {
+    if (!skipped.is_write) continue;
+    Access before = skipped;
+    const VarMap earlier{{loop, loop - 1}};
+    before.indices = substitute_all(before.indices, earlier);
+    before.guards = substitute_all(before.guards, earlier);
+    for (Iterator& inner : before.loops)
+      inner.range = {substitute(inner.range.min, earlier), substitute(inner.range.extent, earlier)};
+    skipped.guards.push_back(is_in_overlap);
+    if (!arith::covers(analyzer, before, skipped, {}))
+      refuse("cannot prove that each tile of {} makes all that it shares with the next", buffer);
+  }
+}
+
 }  // namespace
 
 void rolling_buffer(State& state, const BlockAt& block, int64_t index) {
@@ -99,6 +118,7 @@ void rolling_buffer(State& state, const BlockAt& block, int64_t index) {
     const auto slide = std::ranges::find(slides, axis, &Slide::axis);
     if (slide == slides.end()) continue;
     const Expr offset = analyzer.simplify(element[axis] - tile[axis].min);
+    require_made_before(nest, buffer, slide->loop, lt(offset, slide->overlap));
     is_new = logical_and(is_new, logical_or(lt(slide->loop, 1), le(slide->overlap, offset)));
   }
 

@@ -424,6 +424,12 @@ CACHES = {
     "rolling_buffer_columns_first": Case(
         CONV, TILE_4 + "s.reorder(j0, i0); s.compute_at(P, i0); s.rolling_buffer(P, 0)"
     ),
+    "rolling_buffer_with_holes": Case(
+        pair("B[vi, vj] = A[vi, vj]", "C[vi, vj] = B[vj, vi]", [4, 3], [4, 3], [3, 4]),
+        "s.transform_layout(B, 'B', lambda i, j: (i * 3 + j,)); s.compute_at(B, Ci); "
+        "s.rolling_buffer(B, 0)",
+        "all that it shares with the next",
+    ),
     "rolling_buffer_at_root": Case(CONV, "s.rolling_buffer(P, 0)", "share no loop"),
     "rolling_buffer_parallel": Case(
         CONV, "s.compute_at(P, Ci); s.parallel(Ci); s.rolling_buffer(P, 0)", "not serial", UNSOUND
