@@ -1,4 +1,28 @@
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--float-step", type=int, default=40009, help="test maths at every so many float32s"
     )
+
+
+@pytest.fixture
+def fenced():
+    """Copies a small array to the start or the end of a page whose neighbours cannot be touched."""
+
+    def place(array, at_end):
+        page = mmap.PAGESIZE
+        pages = np.frombuffer(mmap.mmap(-1, 3 * page), "uint8")
+        for fence in (pages[:page], pages[2 * page :]):
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), page, 0) == 0
+        first = 2 * page - array.nbytes if at_end else page
+        copy = pages[first : first + array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        return copy
+
+    return place

@@ -1,4 +1,4 @@
-"""Every operator and cast, compiled at several widths for several targets, against the interpreter."""
+"""Every operator and cast, in several widths and on several targets, against the interpreter."""
 
 import itertools
 import textwrap
