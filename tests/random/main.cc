@@ -1,7 +1,6 @@
 // Checks random schedules of random programs, and the rules' schedules of the same programs.
 #include <chrono>
 #include <csignal>
-#include <fstream>
 #include <optional>
 
 #include <CLI/CLI.hpp>
@@ -93,8 +92,6 @@ class Runner {
     return fewest;
   }
 
-  std::string corpus;  // A folder for the traces, as JSON.
-
  private:
   struct Counts {
     Tallies tallies;
@@ -135,9 +132,6 @@ class Runner {
       crash_note = describe("checking crashed or hung");
       ++(test.uses_rules ? counts.by_rules : counts.random);
       counts.compiled += oracle.check(*sch, target) ? 1 : 0;
-      if (!corpus.empty())
-        std::ofstream(fmt::format("{}/{}.json", corpus, test.seed))
-            << sch->trace().simplified().json();
       return std::nullopt;
     } catch (const std::exception& error) {
       return describe(error.what()) + (sch ? to_script(sch->func()) : "");
@@ -166,7 +160,7 @@ int main(int argc, char** argv) {
   int64_t min_accepted = 0;
   int max_failures = 1;
   unsigned hang_seconds = 60;
-  Runner runner;
+  bool skips_rules = false;
   CLI::App app("Checks random schedules of random programs.");
   app.add_option("--seed", first, "The first schedule's seed. The others follow it");
   app.add_option("--count", count, "How many random schedules to check");
@@ -174,9 +168,10 @@ int main(int argc, char** argv) {
   app.add_option("--min-accepted", min_accepted, "Fail if a primitive is accepted less often");
   app.add_option("--max-failures", max_failures, "Stop after this many failures");
   app.add_option("--hang-seconds", hang_seconds, "Give up on a schedule that takes this long");
-  app.add_option("--corpus", runner.corpus, "Write each trace into this folder, for the fuzzer");
+  app.add_flag("--no-rules", skips_rules, "Leave out the automatic scheduler");
   CLI11_PARSE(app, argc, argv);
 
+  Runner runner;
   register_intrinsics();
   report_crashes();
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
@@ -187,7 +182,7 @@ int main(int argc, char** argv) {
     alarm(hang_seconds);
     const Case test = draw_case(seed);
     failures += runner.run(test) ? 0 : 1;
-    if (seed % kSchedulesPerProgram < 3)
+    if (!skips_rules && seed % kSchedulesPerProgram < 3)
       failures += runner.run({.seed = seed, .stages = test.stages, .uses_rules = true}) ? 0 : 1;
   }
   const int64_t fewest = runner.summarize();

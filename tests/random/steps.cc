@@ -222,7 +222,7 @@ std::vector<Move> make_moves() {
       on_block(name, [](Player& p [[maybe_unused]], BlockRV b) { return List{__VA_ARGS__}; }))
   add(8, split);
   add(3, tensorize);
-  add(2, rolling_buffer);
+  add(4, rolling_buffer);
   add(3, transform_layout);
   add(1, hide_access);
   add(1, annotate_access);
