@@ -91,12 +91,12 @@ Expr address_of(const Invocation& call) {
 
 Expr access_pointer(const Invocation& call) {
   const Parameters p = call.bind(5, {"ptype", "data", "offset", "extent", "rw_mask", "dtype"});
-  const std::optional<DType> element = as_dtype(p["ptype"]);
+  const DType element = p["ptype"].as<Expr>() ? to_expr(p["ptype"]).dtype() : to_dtype(p["ptype"]);
   const Expr data = to_arguments({&p["data"], 1})[0];
   if (!data.dtype().is_handle()) expected("a buffer's data", data);
   return plain_call(kHandle, Op::kAccessPtr,
-                    {element ? constant(*element, 0) : to_expr(p["ptype"]), data,
-                     to_index(p["offset"]), to_index(p["extent"]), to_index(p["rw_mask"])},
+                    {constant(element, 0), data, to_index(p["offset"]), to_index(p["extent"]),
+                     to_index(p["rw_mask"])},
                     call.span);
 }
 

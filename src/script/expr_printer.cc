@@ -230,7 +230,7 @@ std::string ExprPrinter::call(const Expr& node) {
   if (about.arity < 0) return written(own, {type, fields.name});
   if (fields.op == Op::kUndef)
     return node.dtype() == kInt32 ? written(own, {}) : written(own, {type});
-  if (fields.op == Op::kAccessPtr && identical(args[0], constant(args[0].dtype(), 0))) {
+  if (fields.op == Op::kAccessPtr) {
     const std::string element_type = quote(args[0].dtype());
     args.erase(args.begin());
     return fmt::format("{}(T.type_annotation({}), {})", own, element_type, list(args));

@@ -34,6 +34,7 @@ def script(body):
         ("A[0] = 1 // 0", "3:12", "division by zero"),
         ("A[0] = T.int8(300)", "3:12", "does not fit in int8"),
         ("A[0] = A", "3:5", "not the buffer `A`"),
+        ("T.tvm_access_ptr(A.data, A.data, 0, 1, 1)", "3:5", "cannot have type handle"),
         ("k[0] = 1", "3:5", "expected a buffer"),
         ("B = T.alloc_buffer((4,), 'float33')", "3:9", "float33"),
         ("B = T.alloc_buffer((4,), scop='local')", "3:9", "no parameter `scop`"),
