@@ -116,26 +116,34 @@ std::optional<BinaryOp> accumulation(const Expr& value, const Store& store) {
 }  // namespace
 
 std::optional<Update> match_update(const Stmt& body) {
-  VarMap bound;
-  const Stmt* rest = &body;
-  for (; const auto* let = rest->as<Let>(); rest = &let->body) {
-    bound.emplace(let->var, substitute(let->value, bound));
-  }
   Update update;
   Exprs values;
-  std::vector<Buffer> written;
-  const auto* sequence = rest->as<Seq>();
-  for (const Stmt& stmt : sequence ? std::span(sequence->stmts) : std::span(rest, 1)) {
-    const auto* store = stmt.as<Store>();
-    if (!store || store->predicate || contains(written, store->buffer)) return std::nullopt;
-    // A value that is not bound beforehand would see the earlier stores.
-    for (const Buffer& buffer : written) {
-      if (reads(store->value, buffer)) return std::nullopt;
-    }
+  if (const auto* store = body.as<Store>()) {
     update.stores.push_back(store);
-    if (!identical(store->indices, update.stores[0]->indices)) return std::nullopt;
+    values.push_back(store->value);
+  }
+  // Several values are all bound first, and then each is stored once.
+  VarMap bound;
+  std::vector<Var> vars;
+  const Stmt* rest = &body;
+  for (; const auto* let = rest->as<Let>(); rest = &let->body) {
+    values.push_back(substitute(let->value, bound));
+    bound.emplace(vars.emplace_back(let->var), values.back());
+  }
+  const std::vector<Stmt> stmts = statements(*rest);
+  for (const Var& var : vars) {
+    const auto stores_it = [&](const Stmt& s) { return s.as<Store>() && s.as<Store>()->value.is(var); };
+    const auto found = std::ranges::find_if(stmts, stores_it);
+    if (found == stmts.end() || stmts.size() != vars.size()) return std::nullopt;
+    update.stores.push_back(found->as<Store>());
+  }
+  std::vector<Buffer> written;
+  for (const Store* store : update.stores) {
+    const Store& first = *update.stores[0];
+    if (store->predicate || contains(written, store->buffer) || !identical(store->indices, first.indices) || !identical(store->buffer->shape, first.buffer->shape)) {
+      return std::nullopt;
+    }
     written.push_back(store->buffer);
-    values.push_back(substitute(store->value, bound));
   }
   if (values.empty() || !(match_operators(values, update) || match_arg_extreme(values, update))) {
     return std::nullopt;

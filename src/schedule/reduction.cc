@@ -18,15 +18,14 @@ Expr predicate_at(const BlockAt& block, const VarMap& values) {
 Exprs initial_values(const BlockAt& block, const Update& update) {
   const std::vector<Stmt> inits = statements(block->init);
   Exprs values;
-  for (size_t i = 0; i < inits.size() && inits.size() == update.stores.size(); ++i) {
-    const auto* store = inits[i].as<Store>();
-    if (!store || store->predicate || store->buffer != update.stores[i]->buffer ||
-        !identical(store->indices, update.stores[i]->indices)) {
-      break;
-    }
-    values.push_back(store->value);
+  for (const Store* updated : update.stores) {
+    const auto found = std::ranges::find_if(inits, [&](const Stmt& stmt) {
+      const auto* store = stmt.as<Store>();
+      return store && !store->predicate && store->buffer == updated->buffer && identical(store->indices, updated->indices);
+    });
+    if (found != inits.end()) values.push_back(found->as<Store>()->value);
   }
-  if (values.size() != update.stores.size()) {
+  if (values.size() != update.stores.size() || values.size() != inits.size()) {
     refuse("the init of {} does not store to just the elements that its body updates", block);
   }
   if (!update.is_neutral(values))
@@ -248,6 +247,7 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
   total.reads.clear();
   for (const Expr& source : sources)
     total.reads.push_back(point_region(source.as<Load>()->buffer, source.as<Load>()->indices));
+  total.init = store_all(totals, indices, initial);
   total.body = update->rebuild(totals, indices, sources);
   total.writes = arith::infer_regions(total).writes;
 

@@ -148,6 +148,9 @@ LOOPS = {
     "split_tail_of_tail": Case(CHAIN, "a, b = s.split(Bi, [None, 5]); s.split(b, [None, 2])"),
     "split_units": Case(CHAIN, "s.split(Bi, [1, None, 1], preserve_unit_iters=False)"),
     "split_symbolic": Case(chain("m", "n"), "s.split(Bi, [None, 4]); s.split(Bj, [3, None])"),
+    "split_symbolic_inner": Case(
+        matmul("m", "n"), "a, b = s.split(Cj, [3, None]); s.reorder(a, Ci, Ck, b); s.parallel(a); s.vectorize(b); s.decompose_reduction(C, Ck)"
+    ),
     "split_bare_statement": Case(BARE, "s.split(Bi, [None, 4])", differs=UNSOUND),
     "split_unit_spatial_loop": Case(
         SCALAR_SUM, "a, b = s.split(Bi, [None, 20]); s.decompose_reduction(B, a)"
@@ -478,6 +481,10 @@ REDUCTIONS = {
         "a, b = s.split(Bk, [None, 4]); s.rfactor(b, 0)",
     ),
     "rfactor_argmax": Case(ARGMAX, "a, b = s.split(argmaxk, [None, 4]); s.rfactor(a, 1)"),
+    "rfactor_stores_in_another_order": Case(
+        ARGMAX.replace("I[vi] = index", "#").replace("M[vi] = value", "M[vi] = value; I[vi] = index"),
+        "a, b = s.split(argmaxk, [None, 4]); s.rfactor(b, 1)",
+    ),
     "rfactor_spatial": Case(MATMUL, "s.rfactor(Cj, 0)", "feeds a spatial axis"),
     "rfactor_bad_axis": Case(MATMUL, "s.rfactor(Ck, 3)", "from -3 to 2"),
     "rfactor_from_one": Case(row_sum(init="1.0"), "s.rfactor(Bk, 0)", "not the identity"),
@@ -579,6 +586,9 @@ LAYOUTS = {
         MATMUL, TILE_4 + "a, b = s.split(Ck, [None, 4]); s.reorder(a, i1, j1); s.blockize(i1)"
     ),
     "blockize_symbolic": Case(chain("m", "n"), "s.blockize(Bj)"),
+    "blockize_symbolic_tiles": Case(
+        matmul("m", "n"), "s.pad_einsum(C, [4, 4, 4]); " + TILE_4 + "s.blockize(i1)"
+    ),
     "blockize_moved": Case(
         CHAIN, TILE.format(4, 5) + "s.compute_at(B, j0); s.blockize(s.get_loops(B)[2])"
     ),
