@@ -121,8 +121,8 @@ void bind_refusals(nb::module_& module) {
   const nb::tuple bases = nb::make_tuple(module.attr("ScheduleError"), nb::handle(PyExc_IndexError),
                                          nb::handle(PyExc_ValueError));
   const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
-      "tilewright.ScheduleLookupError",
-      "A handle or a name stands for nothing in this schedule.", bases.ptr(), nullptr));
+      "tilewright.ScheduleLookupError", "A handle or a name stands for nothing in this schedule.",
+      bases.ptr(), nullptr));
   module.attr("ScheduleLookupError") = type;
   nb::register_exception_translator(translate_refusal, type.ptr());
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tilewright/arith/analyzer_impl.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
 
@@ -125,13 +126,42 @@ class Inverter {
     return integer(range.has_lo() ? range.lo / term.scale : 0);
   }
 
+  /// A digit times symbols, as a split with a symbolic inner extent gives.
+  struct Strided {
+    Term digit;
+    Expr stride;
+    std::pair<size_t, int64_t> weight;  // More symbols are taken to mean a longer stride.
+  };
+
+  std::optional<Strided> as_strided(const Term& term) {
+    if (!term.operation || term.scale < 0) return std::nullopt;
+    const std::vector<Term> factors = factors_of(term);
+    const auto varies = [&](const Term& factor) { return uses_any(factor.base, free_); };
+    if (factors.size() < 2 || std::ranges::count_if(factors, varies) != 1) return std::nullopt;
+    Expr stride = integer(term.scale);
+    for (const Term& factor : factors) {
+      if (!varies(factor)) stride = stride * expr_of(analyzer_, factor, 1);
+    }
+    return Strided{*std::ranges::find_if(factors, varies), stride, {factors.size(), term.scale}};
+  }
+
   void decode(const Equation& equation) {
     Expr rest = equation.value - equation.sum.constant;
     std::vector<std::pair<Term, Expr>> unknown;
+    std::vector<Strided> strided;
     for (const Term& term : equation.sum.terms) {
+      if (std::optional<Strided> product = as_strided(term)) {
+        strided.push_back(*std::move(product));
+        continue;
+      }
       Expr start = known_digit(term);
       if (!start) start = unknown.emplace_back(term, origin(term)).second;
       rest = rest - start * term.scale;
+    }
+    std::ranges::stable_sort(strided, std::greater(), &Strided::weight);
+    for (const Strided& product : strided) {
+      record(product.digit, floordiv(rest, product.stride));
+      rest = floormod(rest, product.stride);
     }
     std::ranges::stable_sort(unknown, std::greater(),
                              [](const auto& entry) { return std::abs(entry.first.scale); });

@@ -61,7 +61,7 @@ class Division {
   std::optional<Range> range_of(const Expr& part, DType dtype) {
     const Analyzer::Scope scope(analyzer_);
     analyzer_.assume(block_->predicate);
-    
+
     const std::optional<Range> span =
         arith::relax(analyzer_, {part, integer(1)}, iterators_of(block_.loops()));
     if (!span || !is_int(span->min, 0)) return std::nullopt;

@@ -175,21 +175,8 @@ void add_padding(Draft& draft, const BlockAt& old_owner, const Buffer& old,
 }  // namespace
 
 IndexMap resolve(const State& state, const PrimFunc& func, IndexMap map) {
-  for (Expr& output : map.outputs) {
-    output = state.evaluate(output);
-    VarMap symbols;
-    for (const Var& var : vars_in(output)) {
-      if (contains(map.inputs, var)) continue;
-      std::vector<Var> known = symbols_of(func);
-      for (const Param& param : func->params) known.push_back(param.var);
-      if (contains(known, var)) continue;
-      const auto namesake = std::ranges::find(known, var.name(), &Var::name);
-      if (namesake == known.end())
-        refuse("the index map uses {}, which is not a symbol of the function", var);
-      symbols[var] = *namesake;
-    }
-    output = substitute(output, symbols);
-  }
+  for (Expr& output : map.outputs)
+    output = with_symbols_of(func, state.evaluate(output), map.inputs);
   return map;
 }
 

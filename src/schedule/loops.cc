@@ -44,8 +44,7 @@ void require_plain(const LoopAt& loop) {
   require_no_jumps(loop);
 }
 
-std::optional<size_t> check_factors(Analyzer& analyzer, const LoopAt& loop,
-                                    const Factors& factors) {
+std::optional<size_t> check_factors(Analyzer& analyzer, const LoopAt& loop, Factors& factors) {
   if (factors.empty()) refuse("there are no factors");
   std::optional<size_t> inferred;
   for (size_t i = 0; i < factors.size(); ++i) {
@@ -55,10 +54,7 @@ std::optional<size_t> check_factors(Analyzer& analyzer, const LoopAt& loop,
     } else if (factors[i].reads_memory() || analyzer.proves(le(factors[i], 0))) {
       refuse("the factor {} is not a positive integer", factors[i]);
     } else {
-      for (const Var& var : vars_in(factors[i])) {
-        if (!contains(symbols_of(loop.func), var))
-          refuse("{} is not a symbol of the function", var);
-      }
+      factors[i] = with_symbols_of(loop.func, factors[i]);
     }
   }
   return inferred;

@@ -51,7 +51,7 @@ Var add_unit_loop(State&, const Place&);
 /// The loop counts from 0 in steps of 1, and carries nothing that new loops would lose.
 void require_plain(const LoopAt&);
 /// Returns the position of the factor that is to be inferred, if there is one.
-std::optional<size_t> check_factors(Analyzer&, const LoopAt&, const Factors&);
+std::optional<size_t> check_factors(Analyzer&, const LoopAt&, Factors&);
 
 // reorder.cc
 void reorder(State&, const std::vector<LoopAt>&);

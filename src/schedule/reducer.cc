@@ -132,7 +132,9 @@ std::optional<Update> match_update(const Stmt& body) {
   }
   const std::vector<Stmt> stmts = statements(*rest);
   for (const Var& var : vars) {
-    const auto stores_it = [&](const Stmt& s) { return s.as<Store>() && s.as<Store>()->value.is(var); };
+    const auto stores_it = [&](const Stmt& s) {
+      return s.as<Store>() && s.as<Store>()->value.is(var);
+    };
     const auto found = std::ranges::find_if(stmts, stores_it);
     if (found == stmts.end() || stmts.size() != vars.size()) return std::nullopt;
     update.stores.push_back(found->as<Store>());
@@ -140,7 +142,9 @@ std::optional<Update> match_update(const Stmt& body) {
   std::vector<Buffer> written;
   for (const Store* store : update.stores) {
     const Store& first = *update.stores[0];
-    if (store->predicate || contains(written, store->buffer) || !identical(store->indices, first.indices) || !identical(store->buffer->shape, first.buffer->shape)) {
+    if (store->predicate || contains(written, store->buffer) ||
+        !identical(store->indices, first.indices) ||
+        !identical(store->buffer->shape, first.buffer->shape)) {
       return std::nullopt;
     }
     written.push_back(store->buffer);

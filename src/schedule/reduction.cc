@@ -21,7 +21,8 @@ Exprs initial_values(const BlockAt& block, const Update& update) {
   for (const Store* updated : update.stores) {
     const auto found = std::ranges::find_if(inits, [&](const Stmt& stmt) {
       const auto* store = stmt.as<Store>();
-      return store && !store->predicate && store->buffer == updated->buffer && identical(store->indices, updated->indices);
+      return store && !store->predicate && store->buffer == updated->buffer &&
+             identical(store->indices, updated->indices);
     });
     if (found != inits.end()) values.push_back(found->as<Store>()->value);
   }

@@ -273,6 +273,20 @@ std::vector<Expr> substitute_all(const std::vector<Expr>& exprs, const VarMap& v
   return result;
 }
 
+Expr with_symbols_of(const PrimFunc& func, const Expr& expr, const std::vector<Var>& bound) {
+  VarMap symbols;
+  for (const Var& var : vars_in(expr)) {
+    if (contains(bound, var)) continue;
+    std::vector<Var> known = symbols_of(func);
+    for (const Param& param : func->params) known.push_back(param.var);
+    if (contains(known, var)) continue;
+    const auto namesake = std::ranges::find(known, var.name(), &Var::name);
+    if (namesake == known.end()) refuse("{} is not a symbol of the function", var);
+    symbols[var] = *namesake;
+  }
+  return substitute(expr, symbols);
+}
+
 std::vector<Expr> simplify_all(Analyzer& analyzer, std::vector<Expr> indices) {
   for (Expr& index : indices) index = analyzer.simplify(index);
   return indices;

@@ -157,6 +157,9 @@ std::vector<Expr> axes_of(const Block& block);
 /// Maps each axis to its binding.
 VarMap binding_map(const Block& block);
 std::vector<Expr> substitute_all(const std::vector<Expr>& exprs, const VarMap& values);
+/// Ties the variables of an argument, apart from `bound`, to the function's symbols: by name, if
+/// they come from a stored trace.
+Expr with_symbols_of(const PrimFunc& func, const Expr& expr, const std::vector<Var>& bound = {});
 std::vector<Expr> simplify_all(Analyzer& analyzer, std::vector<Expr> indices);
 BufferRegion point_region(const Buffer& buffer, const std::vector<Expr>& indices);
 bool uses_in_any(const std::vector<Expr>& exprs, const Var& var);

@@ -16,6 +16,13 @@ def assert_structural_equal_ignore_global_symbol(func1: PrimFunc, func2: PrimFun
         raise ValueError(f"the programs differ at {difference}:\n{func1}\n\n{func2}")
 
 
+def _symbols(mod: IRModule) -> dict[str, object]:
+    """The symbolic extents of the parameters, which a printed trace may name."""
+    buffers = [buffer for _, func in mod.functions_items() for buffer in func.buffer_map.values()]
+    extents = [extent for buffer in buffers for extent in buffer.shape]
+    return {extent.name: extent for extent in extents if isinstance(extent, _core.Var)}
+
+
 def verify_trace_roundtrip(
     sch: Schedule,
     mod: PrimFunc | IRModule,
@@ -35,7 +42,11 @@ def verify_trace_roundtrip(
         elif form == "python":
             from tilewright.script import tirx
 
-            names = {"sch": replayed, "T": tirx, "IndexMap": _core.IndexMap}
+            names = _symbols(replayed.mod) | {
+                "sch": replayed,
+                "T": tirx,
+                "IndexMap": _core.IndexMap,
+            }
             exec("\n".join(sch.trace.as_python()), names)
         else:
             raise ValueError(f'text_format is {form!r}, but must be "json" or "python"')

@@ -149,7 +149,12 @@ LOOPS = {
     "split_units": Case(CHAIN, "s.split(Bi, [1, None, 1], preserve_unit_iters=False)"),
     "split_symbolic": Case(chain("m", "n"), "s.split(Bi, [None, 4]); s.split(Bj, [3, None])"),
     "split_symbolic_inner": Case(
-        matmul("m", "n"), "a, b = s.split(Cj, [3, None]); s.reorder(a, Ci, Ck, b); s.parallel(a); s.vectorize(b); s.decompose_reduction(C, Ck)"
+        matmul("m", "n"),
+        "a, b = s.split(Cj, [3, None]); s.reorder(a, Ci, Ck, b); "
+        "s.parallel(a); s.vectorize(b); s.decompose_reduction(C, Ck)",
+    ),
+    "split_by_a_symbol": Case(
+        chain("m", "n"), "s.split(Bj, [None, s.get(Bi).extent + 1])", differs=STRONGER
     ),
     "split_bare_statement": Case(BARE, "s.split(Bi, [None, 4])", differs=UNSOUND),
     "split_unit_spatial_loop": Case(
@@ -482,7 +487,9 @@ REDUCTIONS = {
     ),
     "rfactor_argmax": Case(ARGMAX, "a, b = s.split(argmaxk, [None, 4]); s.rfactor(a, 1)"),
     "rfactor_stores_in_another_order": Case(
-        ARGMAX.replace("I[vi] = index", "#").replace("M[vi] = value", "M[vi] = value; I[vi] = index"),
+        ARGMAX.replace("I[vi] = index", "#").replace(
+            "M[vi] = value", "M[vi] = value; I[vi] = index"
+        ),
         "a, b = s.split(argmaxk, [None, 4]); s.rfactor(b, 1)",
     ),
     "rfactor_spatial": Case(MATMUL, "s.rfactor(Cj, 0)", "feeds a spatial axis"),
@@ -510,6 +517,11 @@ LAYOUTS = {
         "s.transform_layout(B, 'B', lambda i, j: (i // 4, j, i % 4), "
         "assume_injective_transform=True)",
         differs="TVM rounds up with a negative modulus",
+    ),
+    "transform_layout_symbolic_flat": Case(
+        chain("m", "n"),
+        "n = s.get(Bj).extent; s.transform_layout(B, 'B', lambda i, j: (i * n + j,)); "
+        "s.parallel(Bi)",
     ),
     "transform_layout_inner_block": Case(
         CHAIN, "s.blockize(Cj); s.transform_layout(B, 'B', lambda i, j: (j // 2, i, j % 2))"
@@ -595,7 +607,7 @@ LAYOUTS = {
     "blockize_inner_tail": Case(CHAIN, "a, b = s.split(Bj, [None, 4]); s.blockize(a)"),
     "blockize_list": Case(FORK, "s.blockize([C, D])"),
     "blockize_list_in_loop": Case(CHAIN, "s.compute_at(B, Ci); s.blockize([B, C])"),
-    "blockize_list_inside_reduction": Case(TWO_DEPTHS, "s.blockize([B])", "reduces along", UNSOUND),
+    "blockize_list_inside_reduction": Case(TWO_DEPTHS, "s.blockize([B])", "reduces along"),
     "blockize_strided": Case(
         CHAIN, "a, b = s.split(Bi, [None, 4]); s.reorder(b, a); s.blockize(a)", "does not divide"
     ),
