@@ -174,7 +174,9 @@ BODIES = {
         for i in range(n - 1):
             with T.block("pair"):
                 s = T.int32()
-                V = T.match_buffer(B[i : i + 2, 2:5], (2, 3), "int32", strides=(s, 1), offset_factor=1)
+                V = T.match_buffer(
+                    B[i : i + 2, 2:5], (2, 3), "int32", strides=(s, 1), offset_factor=1
+                )
                 with T.block("row"):
                     W = T.match_buffer(V[1, 1:3], (2,), "int32", offset_factor=1)
                     W[1] = V[0, 2] + W.elem_offset + s
@@ -205,9 +207,8 @@ def function(parameters, body):
 @pytest.mark.parametrize("name", BODIES)
 def test_statements(name, target):
     body = BODIES[name].strip("\n").rstrip()
-    module = tw.script.from_source(
-        f"@I.ir_module\nclass Module:{HELPERS}\n    @T.prim_func{SIGNATURE}{body}\n        return -1\n"
-    )
+    main = f"    @T.prim_func{SIGNATURE}{body}\n        return -1\n"
+    module = tw.script.from_source(f"@I.ir_module\nclass Module:{HELPERS}\n{main}")
     kernels = [tw.compile(module, target, schedule="none"), tw.compile(module, target)]
     rng = np.random.default_rng(0)
     has_acted = False

@@ -40,8 +40,8 @@ FAULTS = [
     (
         "Any two iterations count as independent",
         "arith/dependence.cc",
-        "if (have_one_owner(analyzer, distinct, loop)) return true;",
-        "return true;",
+        "have_one_owner(analyzer, distinct, loop)",
+        "true",
     ),
     (
         "Lowering moves a temporary into a loop that carries it",

@@ -282,7 +282,11 @@ def test_a_reduction_keeps_a_nan_from_any_place(n, op, target):
 )
 def test_folding_and_running_agree(formula, argument, expected, target):
     constant = formula.format(f"T.float32({argument!r})")
-    nest = f"for i in T.vectorized(4):\n    B[0, i] = {formula.format('A[i]')}\n    B[1, i] = {constant}"
+    nest = f"""
+    for i in T.vectorized(4):
+        B[0, i] = {formula.format("A[i]")}
+        B[1, i] = {constant}
+    """
     kernel = as_written(program("A[4] B[2,4]", "", nest), target)
     a = np.full(4, float(argument), "float32")
     np.testing.assert_allclose(result(kernel, a, shape=(2, 4)), expected, rtol=1.2e-7)
