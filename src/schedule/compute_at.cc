@@ -25,13 +25,13 @@ class Move {
     require_functional(flow_, stage_);
     require_settled_inputs(flow_, stage_);
     require_partial_results_unused(flow_, stage_);
+    require_safe_on_domain(block);
     require_commutative(block, /*is_shuffled=*/false);
     analyzer_.bind(*loop);
     under_loop_ = arith::collect_accesses(analyzer_, loop->body);
     const Analyzer::Scope scope(analyzer_);
     bind_axes(analyzer_, *block);
     own_ = accesses_inside(analyzer_, *block);
-    require_safe_on_domain(analyzer_, block, own_);
   }
 
   void to_consumers(State& state, bool preserve_unit_loops, int64_t index) {

@@ -130,10 +130,7 @@ void require_reads_in_domain(const Dataflow& flow, const BlockAt& block, const S
       return bool(within(analyzer, axes.at(iter.var), iter.domain));
     });
   };
-  {
-    Analyzer own = inside(block);
-    require_safe_on_domain(own, block, accesses_inside(own, *block));
-  }
+  require_safe_on_domain(block);
   Access anywhere{.buffer = buffer};
   for (const Expr& extent : buffer->shape) {
     anywhere.indices.push_back(
@@ -207,7 +204,11 @@ void reverse_compute_inline(State& state, const BlockAt& block) {
   require_no_loop_variables(block);
   require_settled_inputs(flow, stage);
   require_independent_instances(block);
-  if (flow.is_output(stage)) require_whole_domain(block);
+  if (flow.is_output(stage)) {
+    require_whole_domain(block);
+  } else {
+    require_safe_on_domain(block);
+  }
 
   const std::vector<const Stage*> producers = flow.producers(stage);
   if (producers.size() != 1 || !producers[0]->block())

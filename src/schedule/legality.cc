@@ -366,8 +366,9 @@ void require_partial_results_unused(const Dataflow& flow, const Stage& stage) {
   }
 }
 
-void require_safe_on_domain(Analyzer& analyzer, const BlockAt& block, const Accesses& accesses) {
-  for (const Access& access : accesses) {
+void require_safe_on_domain(const BlockAt& block) {
+  Analyzer analyzer = inside(block);
+  for (const Access& access : accesses_inside(analyzer, *block)) {
     const Analyzer::Scope scope(analyzer);
     arith::enter(analyzer, access);
     for (size_t i = 0; i < access.indices.size(); ++i) {

@@ -63,8 +63,8 @@ void require_commutative(const BlockAt& block, bool is_shuffled);
 /// Nothing depends on the values that a reduction has before its last term.
 void require_partial_results_unused(const Dataflow& flow, const Stage& stage);
 /// No point of the block's axes' domains takes it out of a buffer, though its loops and predicate
-/// may now skip some. `accesses` are those inside it.
-void require_safe_on_domain(Analyzer& analyzer, const BlockAt& block, const Accesses& accesses);
+/// may now skip some.
+void require_safe_on_domain(const BlockAt& block);
 /// The loops round the block run it at every point of its axes' domains, or of its reduction axes'.
 void require_whole_domain(const BlockAt& block, bool reduction_axes_only = false);
 /// Whether `block` runs every instance that `other` does, which is the same block placed otherwise.

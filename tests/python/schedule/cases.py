@@ -364,6 +364,11 @@ MOVES = {
     "reverse_compute_inline_output": Case(
         OUTPUT_BETWEEN, "s.reverse_compute_inline(C)", "writes an output"
     ),
+    "reverse_compute_inline_guarded": Case(
+        GUARDED_PAIR,
+        "s.cache_write(C, 0, 'local'); s.reverse_compute_inline(C)",
+        "whole of",
+    ),
     "reverse_compute_inline_fork": Case(
         FORK, "s.reverse_compute_inline(C)", "also reads `B`", UNSOUND
     ),
