@@ -31,15 +31,21 @@ class Tiler {
   void apply() {
     const std::optional<Member>& epilogue = contraction_.group.epilogue;
     const BlockRV writer = epilogue ? epilogue->block : *sch_.cache_write(block_, 0, "local");
-    const std::optional<BlockRV> packer =
-        plan_.packing == Staging::kNone ? std::nullopt : std::optional(cache_panel());
+    const std::optional<BlockRV> panel = cache(axes_.panel, plan_.packing);
+    const std::optional<BlockRV> strip = cache(axes_.strip, plan_.strip_packing);
     if (contraction_.pad && plan_.padding == Staging::kNone)
       *sch_.compute_inline(contraction_.group.producers[*contraction_.pad].block);
 
     tile_loops();
     const LoopRV home = plan_.depth != 0 ? tasks_.back() : task_.back();
     *sch_.reverse_compute_at(writer, home);
-    if (packer) place_packer(*packer);
+    const LoopRV task_home = depth_.empty() ? tasks_.back() : depth_[0];
+    if (panel)
+      pack(*panel, *axes_.panel, shape_.width(), plan_.packing,
+           plan_.panels_first ? panels_ : task_home);
+    if (strip)
+      pack(*strip, *axes_.strip, shape_.rows, plan_.strip_packing,
+           plan_.panels_first ? task_home : task_[task_.size() - 2]);
     place_producers();
     if (!axes_.output_is_dense) put_columns_last();
     finish_writer(writer, home);
@@ -54,11 +60,12 @@ class Tiler {
   }
 
  private:
-  BlockRV cache_panel() {
+  std::optional<BlockRV> cache(const std::optional<Packable>& operand, Staging staging) {
+    if (staging == Staging::kNone) return std::nullopt;
     const std::vector<BufferRegion>& reads = sch_.get(block_).reads;
-    const auto panel =
-        std::ranges::find(reads, nest_.inputs[*axes_.panel].buffer, &BufferRegion::buffer);
-    return *sch_.cache_read(block_, static_cast<int>(panel - reads.begin()), "global");
+    const auto read =
+        std::ranges::find(reads, nest_.inputs[operand->input].buffer, &BufferRegion::buffer);
+    return *sch_.cache_read(block_, static_cast<int>(read - reads.begin()), "global");
   }
 
   void tile_loops() {
@@ -102,31 +109,31 @@ class Tiler {
     reduction_.insert(reduction_.begin(), depth_.begin(), depth_.end());
   }
 
-  /// Lays the panels out one after another, each with the tile's width as its last axis.
-  void place_packer(const BlockRV& packer) {
-    const Operand& panel = nest_.inputs[*axes_.panel];
-    const size_t dimension = axes_.panel_dimension;
+  /// Lays out the part for each tile after the last, with the tile's `width` as its last axis.
+  void pack(const BlockRV& packer, const Packable& operand, int64_t width, Staging staging,
+            const LoopRV& home) {
+    const Operand& source = nest_.inputs[operand.input];
+    const size_t dimension = operand.dimension;
     Loops loops;
     int threads = 1;
-    if (plan_.packing == Staging::kLocal) {
-      const LoopRV home = plan_.panels_first ? panels_ : depth_.empty() ? tasks_.back() : depth_[0];
+    if (staging == Staging::kLocal) {
       *sch_.compute_at(packer, home, true);
       loops = loops_inside(sch_, packer, home);
     } else {
       loops = *sch_.get_loops(packer);
-      threads = threads_for(panel.footprint(nest_.whole()) / kL2Bandwidth, target_);
+      threads = threads_for(source.footprint(nest_.whole()) / kL2Bandwidth, target_);
     }
-    const Loops parts = *sch_.split(loops[dimension], {std::nullopt, shape_.width()});
+    const Loops parts = *sch_.split(loops[dimension], {std::nullopt, width});
     loops.erase(loops.begin() + static_cast<std::ptrdiff_t>(dimension));
     loops.insert(loops.begin(), parts[0]);
     loops.push_back(parts[1]);
     *sch_.reorder(loops);
     *sch_.transform_layout(packer, write_buffer(0),
-                           IndexMap::from(panel.indices.size(), [&](std::vector<Expr> index) {
+                           IndexMap::from(source.indices.size(), [&](std::vector<Expr> index) {
                              const Expr column = index[dimension];
                              index.erase(index.begin() + static_cast<std::ptrdiff_t>(dimension));
-                             index.insert(index.begin(), floordiv(column, shape_.width()));
-                             index.push_back(floormod(column, shape_.width()));
+                             index.insert(index.begin(), floordiv(column, width));
+                             index.push_back(floormod(column, width));
                              return index;
                            }));
     schedule_pointwise(sch_, packer, loops, target_, threads);
@@ -162,7 +169,10 @@ class Tiler {
   void finish_writer(const BlockRV& writer, const LoopRV& home) {
     Loops loops = loops_inside(sch_, writer, home);
     const std::optional<Nest> nest = Nest::of(sch_, writer, loops);
-    if (plan_.depth != 0 || !nest) return schedule_pointwise(sch_, writer, loops, target_, 1);
+    // A long epilogue is better off as a loop that reads them from the stack.
+    constexpr double kShortEpilogue = 8;
+    if (plan_.depth != 0 || !nest || nest->operations > kShortEpilogue)
+      return schedule_pointwise(sch_, writer, loops, target_, 1);
     const Operand& sums =
         *std::ranges::find(nest->inputs, sch_.get(block_).writes[0].buffer, &Operand::buffer);
     for (size_t axis = loops.size(); axis-- > 0;) {

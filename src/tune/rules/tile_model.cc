@@ -12,6 +12,8 @@ namespace {
 constexpr double kPipes = 2;
 constexpr double kLatency = 4;
 constexpr double kCodeCost = 1e-4;  // For each vector operation in a tile's code.
+constexpr int64_t kPageBytes = 4096;
+constexpr double kScatteredSlowness = 2;
 constexpr double kStepCycles = 0.1;
 constexpr double kLoopExitCycles = 3;
 constexpr double kTileCycles = 16;
@@ -58,7 +60,7 @@ double tile_step(const Contraction& contraction, const TileShape& shape, double 
     // The caller's arrays may straddle cache lines. Ours, and the constants, do not.
     double each = stride == 1 ? (contraction.is_constant(input) ? 1 : 1.5)
                               : real(std::min(stride, axes.lanes)) * 2;
-    if (stride == 0 || (is_packed && i == axes.panel)) each = 1;
+    if (stride == 0 || (is_packed && axes.panel && i == axes.panel->input)) each = 1;
     loads += each * reuse_of(contraction, shape, input, rows).loads *
              (axes.row && input.axes[*axes.row] ? rows : 1) * (stride == 0 ? 1 : vectors);
   }
@@ -180,16 +182,37 @@ class Estimate {
            vectors * finishing;
   }
 
-  /// How much of a cache an operand takes up, beyond its size: rows that are a large power of two
+  /// The bytes in a row of an input that is read in place, a short run from each row. Else 0.
+  int64_t scattered_pitch(size_t input) const {
+    const bool is_panel =
+        axes_.panel && input == axes_.panel->input && plan_.packing == Staging::kNone;
+    const bool is_strip = shape_.strip_is_scattered && input == axes_.strip->input &&
+                          plan_.strip_packing == Staging::kNone;
+    if (!is_panel && !is_strip) return 0;
+    const Operand& operand = nest_.inputs[input];
+    const auto pitch =
+        static_cast<int64_t>(operand.dimensions.back().size) * operand.buffer->dtype.bytes();
+    return pitch > run_bytes(input) ? pitch : 0;
+  }
+
+  int64_t run_bytes(size_t input) const {
+    const bool is_panel = axes_.panel && input == axes_.panel->input;
+    return std::max<int64_t>(
+        is_panel ? shape_.width() * nest_.inputs[input].buffer->dtype.bytes() : 0, 64);
+  }
+
+  /// How much of a cache an input takes up, beyond its size: rows that are a large power of two
   /// apart all fall into a few sets.
   double crowding(size_t input) const {
-    if (input != axes_.panel || plan_.packing != Staging::kNone) return 1;
-    const Operand& operand = nest_.inputs[input];
-    const int64_t element = operand.buffer->dtype.bytes();
-    const int64_t pitch = static_cast<int64_t>(operand.dimensions.back().size) * element;
-    constexpr int64_t kPageBytes = 4096;
-    return std::max(1.0,
-                    real(std::min(pitch & -pitch, kPageBytes)) / real(shape_.width() * element));
+    const int64_t pitch = scattered_pitch(input);
+    return pitch == 0
+               ? 1
+               : std::max(1.0, real(std::min(pitch & -pitch, kPageBytes)) / real(run_bytes(input)));
+  }
+
+  /// How much slower an input streams than a dense one. Prefetchers stop at the end of a page.
+  double slowness(size_t input) const {
+    return 1 + kScatteredSlowness * real(std::min(scattered_pitch(input), kPageBytes)) / kPageBytes;
   }
 
   /// The bytes that one thread brings into a cache of this size.
@@ -222,7 +245,7 @@ class Estimate {
       fit = std::clamp((1.25 * capacity - occupied) / (0.6 * capacity), 0.0, 1.0);
     }
     double total = 0;
-    for (size_t i = 0; i < count; ++i) total += moved[i] * std::min(crowding(i), 2.0);
+    for (size_t i = 0; i < count; ++i) total += moved[i] * slowness(i);
     // What fits is still there from the call before.
     return total * (1 - fit);
   }
@@ -248,9 +271,13 @@ class Estimate {
   double staging_cycles(double share) const {
     double total = 0;
     if (axes_.panel) {
-      total +=
-          staged_cycles(nest_.inputs[*axes_.panel], plan_.packing,
-                        shape_.strides[*axes_.panel] == 1 ? kCopyCycles : kTransposeCycles, share);
+      total += staged_cycles(
+          nest_.inputs[axes_.panel->input], plan_.packing,
+          shape_.strides[axes_.panel->input] == 1 ? kCopyCycles : kTransposeCycles, share);
+    }
+    if (axes_.strip) {
+      total += staged_cycles(nest_.inputs[axes_.strip->input], plan_.strip_packing,
+                             kTransposeCycles * 2, share);
     }
     // Sums that outlive their tile are cleared before it, and copied out after it.
     if (plan_.depth != 0) {

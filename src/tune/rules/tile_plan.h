@@ -27,6 +27,12 @@ enum class Staging : uint8_t {
 inline constexpr double kCopyCycles = 1.5;
 inline constexpr double kTransposeCycles = 3;
 
+/// An input that one axis of the tile indexes, in one dimension and by itself.
+struct Packable {
+  size_t input;
+  size_t dimension;
+};
+
 /// What follows from the choice of the two axes of the tile.
 struct TileAxes {
   size_t column;
@@ -35,9 +41,10 @@ struct TileAxes {
   int64_t lanes;
   bool output_is_dense;
   double store_cycles;  // For each vector of results.
-  /// The input that is shared by the tile's rows, and that packing can lay out for them.
-  std::optional<size_t> panel;
-  size_t panel_dimension = 0;  // The one that the column indexes.
+  /// The input that the tile's rows share, and the one that its columns share, if they can be
+  /// packed.
+  std::optional<Packable> panel;
+  std::optional<Packable> strip;
 };
 
 struct TileShape {
@@ -47,6 +54,9 @@ struct TileShape {
   AxisSet unrolled;  // Of the reduction axes.
   /// Each input's distance between lanes. It has none if it is not regular.
   std::vector<std::optional<int64_t>> strides;
+
+  /// Whether each step of the reduction finds the strip's values in another cache line.
+  bool strip_is_scattered = false;
 
   int64_t width() const { return vectors * axes->lanes; }
 };
@@ -59,7 +69,8 @@ struct TilePlan {
   bool columns_first;  // Among the tasks.
   bool panels_first;   // Within a task.
   int64_t depth;       // The length of a block of `Contraction::depth_axis`, or 0.
-  Staging packing;
+  Staging packing;     // Of the panel.
+  Staging strip_packing;
   Staging padding;
 
   bool is_parallel;

@@ -66,6 +66,27 @@ void find_padding(Contraction& contraction) {
   }
 }
 
+/// An input that moves with `axis` and not with `other`.
+std::optional<Packable> find_packable(const Contraction& contraction, size_t axis,
+                                      std::optional<size_t> other) {
+  const Nest& nest = contraction.nest();
+  for (size_t i = 0; i < nest.inputs.size(); ++i) {
+    const Operand& input = nest.inputs[i];
+    const auto uses_axis = [&](const Operand::Dimension& dimension) {
+      return dimension.axes[axis];
+    };
+    const auto own = std::ranges::find_if(
+        input.indices, [&](const Expr& index) { return index.is(nest.axes[axis].loop.var); });
+    const bool is_padded = contraction.pad && i == contraction.padded_input;
+    if (own != input.indices.end() && std::ranges::count_if(input.dimensions, uses_axis) == 1 &&
+        !is_padded && !(other && input.axes[*other]) &&
+        std::ranges::count(nest.inputs, input.buffer, &Operand::buffer) == 1) {
+      return Packable{i, static_cast<size_t>(own - input.indices.begin())};
+    }
+  }
+  return std::nullopt;
+}
+
 TileAxes make_axes(const Contraction& contraction, size_t column, std::optional<size_t> row) {
   const Nest& nest = contraction.nest();
   const Axis& axis = nest.axes[column];
@@ -79,22 +100,8 @@ TileAxes make_axes(const Contraction& contraction, size_t column, std::optional<
   axes.store_cycles = axes.output_is_dense ? kCopyCycles
                       : transposes         ? kTransposeCycles
                                            : 4 * static_cast<double>(axes.lanes);
-  for (size_t i = 0; i < nest.inputs.size() && !axes.panel; ++i) {
-    const Operand& input = nest.inputs[i];
-    const auto uses_column = [&](const Operand::Dimension& dimension) {
-      return dimension.axes[column];
-    };
-    const auto own = std::ranges::find_if(
-        input.indices, [&](const Expr& index) { return index.is(axis.loop.var); });
-    const bool is_padded = contraction.pad && i == contraction.padded_input;
-    if (own == input.indices.end() || std::ranges::count_if(input.dimensions, uses_column) != 1 ||
-        is_padded || (row && input.axes[*row]) ||
-        std::ranges::count(nest.inputs, input.buffer, &Operand::buffer) != 1) {
-      continue;
-    }
-    axes.panel = i;
-    axes.panel_dimension = own - input.indices.begin();
-  }
+  axes.panel = find_packable(contraction, column, row);
+  if (row) axes.strip = find_packable(contraction, *row, column);
   for (size_t other = 0; other < nest.axes.size(); ++other) {
     if (!nest.axes[other].is_reduction && nest.axes[other].extent > 1 && other != column &&
         other != row)
@@ -103,7 +110,7 @@ TileAxes make_axes(const Contraction& contraction, size_t column, std::optional<
   // Axes that pick another panel, such as a batch, go outside those that share one.
   if (axes.panel)
     std::ranges::stable_partition(
-        axes.rows, [&](size_t other) { return nest.inputs[*axes.panel].axes[other]; });
+        axes.rows, [&](size_t other) { return nest.inputs[axes.panel->input].axes[other]; });
   if (row) axes.rows.push_back(*row);
   return axes;
 }
@@ -174,6 +181,10 @@ std::vector<TileShape> shapes_for(const Contraction& contraction, const TileAxes
     TileShape shape{&axes, 1, vectors, unrolled};
     for (const Operand& input : nest.inputs)
       shape.strides.push_back(nest.stride(input, axes.column, shape.width()));
+    shape.strip_is_scattered =
+        axes.strip &&
+        !nest.inputs[axes.strip->input].dimensions.back().axes[contraction.depth_axis] &&
+        nest.inputs[axes.strip->input].axes[contraction.depth_axis];
     std::vector<TileShape> same_width;
     for (shape.rows = height; shape.rows >= 1; --shape.rows) {
       if (registers_for(contraction, shape) <= contraction.target.vector_registers)
@@ -293,9 +304,13 @@ std::vector<TilePlan> plans_for(const Contraction& contraction, const TileShape&
   });
   branch(plans, &TilePlan::packing, stagings, [&](const TilePlan& p) {
     if (!axes.panel) return p.packing == Staging::kNone;
-    if (contraction.is_constant(contraction.nest().inputs[*axes.panel]))
+    if (contraction.is_constant(contraction.nest().inputs[axes.panel->input]))
       return p.packing == Staging::kWhole;
-    return p.packing != Staging::kLocal || has_task_rows(p) || shape.strides[*axes.panel] != 1;
+    return p.packing != Staging::kLocal || has_task_rows(p) ||
+           shape.strides[axes.panel->input] != 1;
+  });
+  branch(plans, &TilePlan::strip_packing, stagings, [&](const TilePlan& p) {
+    return p.strip_packing == Staging::kNone || shape.strip_is_scattered;
   });
   branch(plans, &TilePlan::padding, stagings,
          [&](const TilePlan& p) { return contraction.pad || p.padding == Staging::kNone; });
@@ -327,6 +342,7 @@ std::vector<int64_t> knobs_of(const Contraction& contraction, const TilePlan& pl
           plan.panels_first ? 1 : 0,
           depth_level,
           static_cast<int64_t>(plan.packing),
+          static_cast<int64_t>(plan.strip_packing),
           static_cast<int64_t>(plan.padding),
           static_cast<int64_t>(plan.shape->unrolled.count())};
 }
