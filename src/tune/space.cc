@@ -118,6 +118,18 @@ class Grouper {
   std::vector<Member> reductions_;
 };
 
+/// The options for running all the blocks row by row, if the primitives allow that.
+Stage as_chain(Schedule sch, const Blocks& blocks, const Target& target) {
+  std::vector<Member> members;
+  for (const BlockRV& block : blocks) {
+    std::optional<Member> member = as_member(sch, block);
+    if (!member) return {};
+    members.push_back(std::move(*member));
+  }
+  Stage stage = rules::row_chain(members, target);
+  return !stage.empty() && sch.attempt([&] { stage[0].apply(sch); }) ? stage : Stage{};
+}
+
 Blocks blocks_of(const Group& group) {
   Blocks blocks{group.anchor.block};
   if (group.epilogue) blocks.push_back(group.epilogue->block);
@@ -147,6 +159,10 @@ Space::Space(const Module& module, const std::string& entry, const Target& targe
   if (!root) return;
   rules::inline_cheap_blocks(start_, *start_.get_child_blocks(*root));
   const Blocks blocks = *start_.get_child_blocks(*root);
+  if (Stage chain = as_chain(start_, blocks, target); !chain.empty()) {
+    stages_.push_back(ranked(std::move(chain), blocks, target));
+    return;
+  }
   const Grouper grouper(start_, blocks, constants);
   for (const Group& group : grouper.groups) {
     Stage stage = rules::register_tiles(group, target);

@@ -175,6 +175,12 @@ int64_t Nest::lanes(int vector_bits) const {
   return vector_bits / std::max<int>(dtype.bits, dtype.is_float() ? 32 : 8);
 }
 
+Loops loops_inside(Schedule& sch, const BlockRV& block, const LoopRV& loop) {
+  Loops loops = *sch.get_loops(block);
+  loops.erase(loops.begin(), std::ranges::find(loops, loop.var, &LoopRV::var) + 1);
+  return loops;
+}
+
 double count_operations(const Expr& value) {
   double count = 0;
   walk(value, [&](const Expr& expr) {

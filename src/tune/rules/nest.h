@@ -68,6 +68,9 @@ struct Nest {
   int64_t lanes(int vector_bits) const;
 };
 
+/// The block's loops that are inside `loop`.
+Loops loops_inside(Schedule& sch, const BlockRV& block, const LoopRV& loop);
+
 /// A rough count of the instructions in `value`, with a multiply and add as one.
 double count_operations(const Expr& value);
 

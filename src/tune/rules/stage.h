@@ -53,6 +53,10 @@ Stage register_tiles(const Group& group, const Target& target);
 /// A reduction with vectors along what it sums over, and the lanes combined at the end.
 Stage lane_sums(const Group& group, const Target& target);
 
+/// A whole program of such reductions and of pointwise blocks, as softmax is, a few rows at a time.
+/// It has no options if the program is of another kind.
+Stage row_chain(const std::vector<Member>& members, const Target& target);
+
 /// Vectorises a block with no reduction over `loops`, its innermost ones, transposing tiles where
 /// its input and output run along different loops. The outer ones are shared among `threads`.
 void schedule_pointwise(Schedule& sch, const BlockRV& block, const Loops& loops,

@@ -9,13 +9,6 @@ namespace {
 
 void append(Loops& to, const Loops& more) { to.insert(to.end(), more.begin(), more.end()); }
 
-/// The block's loops that are inside `loop`.
-Loops loops_inside(Schedule& sch, const BlockRV& block, const LoopRV& loop) {
-  Loops loops = *sch.get_loops(block);
-  loops.erase(loops.begin(), std::ranges::find(loops, loop.var, &LoopRV::var) + 1);
-  return loops;
-}
-
 class Tiler {
  public:
   Tiler(Schedule& sch, const Contraction& contraction, const TilePlan& plan)
