@@ -119,7 +119,7 @@ class Grouper {
 };
 
 /// The options for running all the blocks row by row, if the primitives allow that.
-Stage as_chain(Schedule sch, const Blocks& blocks, const Target& target) {
+Stage as_chain(Schedule& sch, const Blocks& blocks, const Target& target) {
   std::vector<Member> members;
   for (const BlockRV& block : blocks) {
     std::optional<Member> member = as_member(sch, block);
@@ -127,7 +127,8 @@ Stage as_chain(Schedule sch, const Blocks& blocks, const Target& target) {
     members.push_back(std::move(*member));
   }
   Stage stage = rules::row_chain(members, target);
-  return !stage.empty() && sch.attempt([&] { stage[0].apply(sch); }) ? stage : Stage{};
+  Schedule trial = sch;
+  return !stage.empty() && trial.attempt([&] { stage[0].apply(trial); }) ? stage : Stage{};
 }
 
 Blocks blocks_of(const Group& group) {
