@@ -442,6 +442,7 @@ CACHES = {
         "s.transform_layout(B, 'B', lambda i, j: (i * 3 + j,)); s.compute_at(B, Ci); "
         "s.rolling_buffer(B, 0)",
         "all that it shares with the next",
+        UNSOUND,
     ),
     "rolling_buffer_at_root": Case(CONV, "s.rolling_buffer(P, 0)", "share no loop"),
     "rolling_buffer_parallel": Case(
