@@ -102,7 +102,7 @@ def conv_bn_relu() -> Case:
 
 
 def capsule() -> Case:
-    """A plain convolution, once the first capsule axis is a batch and the second joins the channels."""
+    """A convolution, once one capsule axis is a batch and the other joins the channels."""
     func, inputs = data_for(workloads.conv2d_capsule_nhwijc(1, 16, 16, 32, 32, 3, 2, 1))
     data, weight = inputs.values()
     x = data[0].transpose(2, 3, 4, 0, 1).reshape(4, 128, 16, 16)

@@ -61,9 +61,8 @@ def main() -> None:
 
     print("| Step | Time |\n|---|--:|")
     for m, n, k in ((128, 128, 128), (1024, 1024, 1024), (509, 1021, 257)):
-        print(
-            f"| Lower and compile a {m}×{n}×{k} matmul's schedule | {candidate_seconds(m, n, k) * 1e3:.1f} ms |"
-        )
+        milliseconds = candidate_seconds(m, n, k) * 1e3
+        print(f"| Lower and compile a {m}×{n}×{k} matmul's schedule | {milliseconds:.1f} ms |")
     print(f"| Call a kernel with three NumPy arrays | {call_seconds() * 1e6:.2f} µs |")
     print(f"| `import tilewright` | {import_seconds() * 1e3:.0f} ms |")
     if args.tvm:
@@ -73,9 +72,8 @@ def main() -> None:
         )
         print("\n| A 3×3 convolution | Tilewright, ms | TVM, ms | Ratio |\n|---|--:|--:|--:|")
         for name, seconds in ours.items():
-            print(
-                f"| {name} | {seconds * 1e3:.2f} | {theirs[name] * 1e3:.1f} | {theirs[name] / seconds:.0f} |"
-            )
+            peer = theirs[name]
+            print(f"| {name} | {seconds * 1e3:.2f} | {peer * 1e3:.1f} | {peer / seconds:.1f} |")
 
 
 if __name__ == "__main__":

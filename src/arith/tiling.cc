@@ -67,8 +67,8 @@ bool have_separate_tiles(Analyzer& analyzer, std::span<const Access* const> acce
       const Interval offsets =
           analyzer.bounds(take_inner(index, *access, depth).add(index.constant));
       axis.offsets = access == &first ? offsets : unite(axis.offsets, offsets);
-      if (access == &first) axis.shared = std::move(index);
       axis.is_usable = access == &first || is_same(axis.shared, index);
+      axis.shared = std::move(index);
     }
   }
 
