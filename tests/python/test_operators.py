@@ -120,6 +120,23 @@ def test_casts(dtype, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("wide", ["int16", "int32", "int64", "float32", "float64"])
+@pytest.mark.parametrize("narrow", ["int8", "int16", "int32", "float16", "bfloat16"])
+def test_a_narrowing_store_of_any_one_lane_touches_no_other(wide, narrow, target):
+    func = tw.script.from_source(f"""
+@T.prim_func
+def main(A: T.Buffer((32,), "{wide}"), B: T.Buffer((32, 32), "{narrow}")):
+    for i in T.unroll(32):
+        for j in T.vectorized(32):
+            if j == i:
+                B[i, j] = A[j] + A[j]
+""")
+    a, b = np.arange(-16, 16, dtype=wide), np.full((32, 32), 99, numpy_type(narrow))
+    tw.compile(func, target)(a, b)
+    np.testing.assert_array_equal(b.astype("int32"), np.where(np.eye(32), a + a, 99))
+
+
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_every_16_bit_float_converts_as_in_numpy(dtype, target):
     func = tw.script.from_source(f"""

@@ -4,7 +4,10 @@
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/Config/llvm-config.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -33,6 +36,33 @@ constexpr std::pair<const char*, const char*> kLlvmOptions[] = {
     {"disable-machine-sink", "true"},
     {"disable-post-ra", "true"},
     {"enable-post-misched", "false"},
+};
+
+/// Makes a plain store of each masked one that has a single lane on. LLVM 22 would do that too, but
+/// where the value was narrowed just before, it stores the wide value, over the next element.
+class SingleLaneStores : public llvm::FunctionPass {
+ public:
+  SingleLaneStores() : FunctionPass(id_) {}
+
+  bool runOnFunction(llvm::Function& function) override {
+    bool has_changed = false;
+    for (llvm::Instruction& instruction : llvm::make_early_inc_range(instructions(function))) {
+      auto* store = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+      if (!store || store->getIntrinsicID() != llvm::Intrinsic::masked_store) continue;
+      const llvm::APInt lanes = llvm::possiblyDemandedEltsInMask(store->getArgOperand(2));
+      if (!lanes.isPowerOf2() || !llvm::isa<llvm::Constant>(store->getArgOperand(2))) continue;
+      llvm::IRBuilder<> builder(store);
+      llvm::Value* value = builder.CreateExtractElement(store->getArgOperand(0), lanes.logBase2());
+      builder.CreateStore(value, builder.CreateConstGEP1_64(
+                                     value->getType(), store->getArgOperand(1), lanes.logBase2()));
+      store->eraseFromParent();
+      has_changed = true;
+    }
+    return has_changed;
+  }
+
+ private:
+  static inline char id_ = 0;
 };
 
 /// A machine takes milliseconds to set up, and serves one thread at a time.
@@ -88,6 +118,7 @@ CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat for
   }
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
+  passes.add(new SingleLaneStores());
   const auto kind = format == CpuFormat::kObject ? llvm::CodeGenFileType::ObjectFile
                                                  : llvm::CodeGenFileType::AssemblyFile;
   const bool failed = machine.addPassesToEmitFile(passes, output, nullptr, kind);
