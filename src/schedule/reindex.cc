@@ -141,9 +141,15 @@ Id reindex_cache(State& state, const BlockAt& block, BufferIndex index, Text sco
   for (IterVar& iter : copier.iters) iter.kind = IterKind::kSpatial;
   std::vector<LoopAt> loops;
   VarMap values;
-  for (const LoopAt& loop : block.loops()) {
+  const std::vector<LoopAt> around = block.loops();
+  std::vector<Expr> driven = bindings_of(copier);
+  for (auto loop = around.rbegin(); loop != around.rend(); ++loop) {
+    if (uses_in_any(driven, (*loop)->var))
+      driven.insert(driven.end(), {(*loop)->min, (*loop)->extent});
+  }
+  for (const LoopAt& loop : around) {
     if (loop.path.size() <= slot.parent.path.size()) continue;
-    const bool is_needed = uses_in_any(bindings_of(copier), loop->var);
+    const bool is_needed = uses_in_any(driven, loop->var);
     values[loop->var] = is_needed ? renamed(loop->var) : loop->min;
     if (!is_needed) continue;
     loops.push_back(loop);

@@ -48,6 +48,16 @@ std::vector<Slide> slides_of(Analyzer& analyzer, const std::vector<LoopAt>& loop
   return slides;
 }
 
+/// Whether the block fills a circular buffer, whose tiles were proved whole when it became one.
+bool is_rolled(const Block& block) {
+  const auto* write = (block.init ? block.init : block.body).as<Store>();
+  const auto wraps = [](const Expr& index) {
+    return as_binary(index, BinaryOp::kFloorMod) != nullptr;
+  };
+  return write && std::ranges::any_of(write->indices, wraps) &&
+         std::ranges::count(block.iters, IterKind::kOpaque, &IterVar::kind) > 0;
+}
+
 /// A tile is left as it was first computed, so it must come out the same whenever that is.
 void require_repeatable(const Dataflow& flow, const Stage& stage,
                         const std::vector<LoopAt>& loops) {
@@ -62,6 +72,13 @@ void require_repeatable(const Dataflow& flow, const Stage& stage,
           (writer->touches.reads_from(buffer) && !block->init &&
            writer->is_within(loops[0].stmt()))) {
         refuse("{} reads {} while {} is still changing it", stage, buffer, *writer);
+      }
+      // A tile that is computed in vain may read what a later iteration makes.
+      for (const LoopAt& loop : loops) {
+        if (!writer->is_within(loop.stmt()) || is_rolled(*block)) break;
+        if (!is_self_contained(loop, buffer))
+          refuse("cannot prove that each iteration of {} makes all of {} that it reads", loop,
+                 buffer);
       }
     }
   }

@@ -420,6 +420,10 @@ CACHES = {
     "reindex_cache_read_operand": Case(
         MATMUL, "s.reindex_cache_read(C, 1, 'local', lambda i, j, k: (j, k))"
     ),
+    "reindex_cache_read_ragged": Case(
+        pair("B[vi] = A[vi]", "C[vi] = B[vi] - B[0]", [6], [6], [6]),
+        "s.compute_at(B, Ci); s.reindex_cache_read(B, 0, 'local', lambda i: (i,))",
+    ),
     "reindex_cache_read_collides": Case(
         CHAIN, "s.reindex_cache_read(C, 0, 'local', lambda i, j: (i + j,))", "one to one", UNSOUND
     ),
@@ -443,6 +447,12 @@ CACHES = {
         "s.rolling_buffer(B, 0)",
         "all that it shares with the next",
         UNSOUND,
+    ),
+    "rolling_buffer_ahead_of_its_input": Case(
+        CHAIN,
+        "s.compute_at(B, Ci); s.reverse_compute_at(D, Cj, preserve_unit_loops=True); "
+        "a, b = s.split(s.get_loops(D)[2], [None, 16]); s.compute_at(C, a); s.rolling_buffer(C, 0)",
+        "makes all of `B` that it reads",
     ),
     "rolling_buffer_at_root": Case(CONV, "s.rolling_buffer(P, 0)", "share no loop"),
     "rolling_buffer_parallel": Case(
