@@ -127,7 +127,6 @@ class Collector : public Visitor {
         place_.is_certain = false;
       } else {
         place_.guards.push_back(part);
-        analyzer_.assume(part);
       }
     }
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tilewright/arith/analyzer_impl.h"
+#include "tilewright/arith/tiling.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
 
@@ -338,6 +339,7 @@ bool Inverse::recovers(Analyzer& analyzer, const Var& var, const std::vector<Exp
 
 bool determines(Analyzer& analyzer, const std::vector<Expr>& indices,
                 const std::vector<Iterator>& iterators, const std::vector<Var>& vars) {
+  if (are_digits_of(analyzer, indices, iterators, vars)) return true;
   const Inverse inverse(analyzer, indices, iterators);
   return std::ranges::all_of(
       vars, [&](const Var& var) { return inverse.recovers(analyzer, var, indices); });

@@ -90,7 +90,6 @@ Sum& Sum::add(const Term& term, int64_t factor) {
 }
 
 Sum& Sum::add(const Sum& other, int64_t factor) {
-  terms.reserve(terms.size() + other.terms.size());
   for (const Term& term : other.terms) add(term, factor);
   return add(other.constant, factor);
 }

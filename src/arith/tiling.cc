@@ -41,6 +41,16 @@ bool is_same(const Sum& a, const Sum& b) {
   });
 }
 
+/// Whether each scale is beyond all that lies below it, so that the sum gives away every digit.
+bool is_radix(Analyzer& analyzer, const Sum& ascending, Interval below) {
+  constexpr int64_t kFar = int64_t{1} << 40;
+  for (const Term& term : ascending.terms) {
+    if (!below.within(-kFar, kFar) || term.scale <= below.hi - below.lo) return false;
+    below = below + analyzer.bounds(Sum{{term}});
+  }
+  return true;
+}
+
 /// One axis of all the accesses: a part that they share, and the span of what each adds to it.
 struct Axis {
   Sum shared;
@@ -72,22 +82,17 @@ bool have_separate_tiles(Analyzer& analyzer, std::span<const Access* const> acce
     }
   }
 
-  // An element gives away each digit of the loop whose scale is beyond all that lies below it.
   const Analyzer::Scope scope(analyzer);
   bind_loops(analyzer, first);
-  constexpr int64_t kFar = int64_t{1} << 40;
+
   std::vector<Term> digits;
   for (Axis& axis : axes) {
-    if (!axis.is_usable || !axis.offsets.within(-kFar, kFar)) continue;
+    if (!axis.is_usable) continue;
     const Sum moving = take_inner(axis.shared, first, depth - 1);
-    Interval below = axis.offsets;
-    const bool is_radix = std::ranges::all_of(moving.terms, [&](const Term& term) {
-      const bool is_clear =
-          term.base.is(loop) && below.within(-kFar, kFar) && term.scale > below.hi - below.lo;
-      below = below + analyzer.bounds(Sum{{term}});
-      return is_clear;
-    });
-    if (is_radix) digits.insert(digits.end(), moving.terms.begin(), moving.terms.end());
+    const auto is_own = [&](const Term& term) { return term.base.is(loop); };
+    if (std::ranges::all_of(moving.terms, is_own) && is_radix(analyzer, moving, axis.offsets)) {
+      digits.insert(digits.end(), moving.terms.begin(), moving.terms.end());
+    }
   }
   std::ranges::sort(digits, {}, &Term::divisor);
   int64_t known_below = 1;
@@ -103,8 +108,7 @@ bool fills_box_round(Analyzer& analyzer, const Access& write, const Access& othe
   const auto is_constant = [](const Iterator& loop) {
     return is_int(loop.range.min, 0) && as_int(loop.range.extent) > 0;
   };
-  if (!write.guards.empty() ||
-      !std::all_of(write.loops.begin() + static_cast<std::ptrdiff_t>(depth), write.loops.end(),
+  if (!std::all_of(write.loops.begin() + static_cast<std::ptrdiff_t>(depth), write.loops.end(),
                    is_constant)) {
     return false;
   }
@@ -126,7 +130,30 @@ bool fills_box_round(Analyzer& analyzer, const Access& write, const Access& othe
     if (!analyzer.bounds(analyzer.sum(other.indices[axis]).add(origin, -1)).within(0, extent - 1))
       return false;
   }
-  return true;
+  // The loops that do not move the element may stay at 0, where an init's guards hold.
+  VarMap firsts;
+  for (size_t i = depth; i < write.loops.size() && !write.guards.empty(); ++i) {
+    const auto& [var, range] = write.loops[i];
+    if (std::ranges::count(spent, var) == 0) firsts[var] = range.min;
+  }
+  return std::ranges::all_of(
+      write.guards, [&](const Expr& guard) { return is_int(substitute(guard, firsts), 1); });
+}
+
+bool are_digits_of(Analyzer& analyzer, const std::vector<Expr>& indices,
+                   const std::vector<Iterator>& iterators, const std::vector<Var>& vars) {
+  const Access place{.loops = iterators};
+  std::vector<Var> found;
+  for (const Expr& index : indices) {
+    if (index.reads_memory()) continue;
+    Sum sum = analyzer.sum(index);
+    const Sum moving = take_inner(sum, place, 0);
+    if (!is_radix(analyzer, moving, {0, 0})) continue;
+    for (const Term& term : moving.terms) found.push_back(term.variable());
+  }
+  return std::ranges::all_of(vars, [&](const Var& var) {
+    return std::ranges::count(found, var) > 0 || analyzer.constant(var);
+  });
 }
 
 bool is_first_visit(const Access& write, const Access& other, size_t depth) {

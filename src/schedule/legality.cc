@@ -31,8 +31,8 @@ void require_independent(const LoopAt& loop, const Touches* only) {
     if (accesses.empty()) {
       refuse("{} passes {} to a call, and no block declares what it does", loop, buffer);
     }
-    if (arith::iterations_are_disjoint(analyzer, accesses, loop->var)) continue;
     if (is_private(analyzer, loop, accesses)) continue;
+    if (arith::iterations_are_disjoint(analyzer, accesses, loop->var)) continue;
     if (loop->thread.starts_with("threadIdx") && is_accumulator(accesses, loop->var)) continue;
     refuse("cannot prove that the iterations of {} touch different elements of {}", loop, buffer);
   }
