@@ -29,6 +29,7 @@ function(tilewright_library)
     target_include_directories(
       tilewright INTERFACE $<BUILD_INTERFACE:$<TARGET_PROPERTY:${layer},INTERFACE_INCLUDE_DIRECTORIES>>)
   endforeach()
-  target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
+  target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
   set_target_properties(tilewright PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TILEWRIGHT_PACKAGE_DIR})
 endfunction()

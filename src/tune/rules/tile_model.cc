@@ -64,7 +64,15 @@ double tile_step(const Contraction& contraction, const TileShape& shape, double 
     loads += each * reuse_of(contraction, shape, input, rows).loads *
              (axes.row && input.axes[*axes.row] ? rows : 1) * (stride == 0 ? 1 : vectors);
   }
-  const double arithmetic = rows * vectors * std::max(nest.operations, 1.0) / kPipes;
+  double arithmetic = rows * vectors * std::max(nest.operations, 1.0) / kPipes;
+  // A periodic test across the tile leaves lanes idle. Down it, it is a branch for each row unless
+  // unrolling settles it.
+  for (const AxisSet& tested : contraction.own_skipping.periodic) {
+    const bool is_settled = axes.row && (tested & ~shape.unrolled).count() == 1 &&
+                            (shape.rows % 2 == 0 || shape.rows == nest.axes[*axes.row].extent);
+    if (tested[axes.column] || (axes.row && tested[*axes.row] && !is_settled))
+      arithmetic = 2 * arithmetic + rows;
+  }
   return std::max({arithmetic, loads / kPipes, kLatency}) +
          kExposed * std::min(arithmetic, loads / kPipes) + kStepCycles;
 }

@@ -90,6 +90,8 @@ struct Contraction {
   struct Skipping {
     AxisSet axes;
     double kept = 1;
+    /// The axes in each test that changes from step to step, as a transposed convolution's does.
+    std::vector<AxisSet> periodic;
   };
   Skipping own_skipping;
   Skipping padded_skipping;

@@ -40,7 +40,11 @@ Contraction::Skipping find_skipping(const Nest& nest, const Expr& value) {
     }
     kept += is_int(substitute(condition, point), 0) ? 0 : 1;
   }
-  return {axes, std::max(kept, 1.0) / kSamples};
+  Contraction::Skipping skipping{axes, std::max(kept, 1.0) / kSamples};
+  for (const Expr& part : conjuncts(condition)) {
+    if (as_binary(part, BinaryOp::kEq)) skipping.periodic.push_back(nest.axes_in(part));
+  }
+  return skipping;
 }
 
 void find_padding(Contraction& contraction) {
