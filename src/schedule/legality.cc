@@ -439,6 +439,13 @@ VarMap require_init_comes_first(const BlockAt& block) {
 
 bool is_self_contained(const Place& place, const Buffer& buffer) {
   Analyzer analyzer = place.context();
+  // The result of an empty reduction is not specified, so a symbolic one counts as having a step.
+  for_each<Block>(place.stmt(), [&](const Block& block) {
+    if (!block.init || !touches_of(block.init).writes_to(buffer)) return;
+    for (const IterVar& iter : block.iters) {
+      if (iter.kind == IterKind::kReduce) analyzer.assume(gt(iter.domain.extent, 0));
+    }
+  });
   Accesses accesses = accesses_to(buffer, arith::collect_accesses(analyzer, place.stmt()));
   // A block's word is taken for what its calls write.
   for (Access& access : accesses) {

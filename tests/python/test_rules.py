@@ -103,8 +103,9 @@ def test_the_trace_replays(name):
 
 def test_a_symbolic_matmul_serves_every_size():
     kernel = tw.compile(te.create_prim_func(workloads.matmul(*map(te.var, "mnk"))))
+    assert "T.vectorized" in kernel.script()
     rng = np.random.default_rng(0)
-    for m, n, k in [(1, 1, 1), (7, 65, 3), (130, 17, 300), (0, 5, 2), (48, 256, 16)]:
+    for m, n, k in [(1, 1, 1), (7, 65, 3), (130, 17, 300), (0, 5, 2), (48, 256, 16), (3, 20, 0)]:
         a, b = (rng.integers(-9, 9, shape).astype("float32") for shape in ((m, k), (k, n)))
         out = np.full((m, n), np.nan, "float32")
         kernel(a, b, out)

@@ -316,8 +316,15 @@ std::vector<TilePlan> plans_for(const Contraction& contraction, const TileShape&
   branch(plans, &TilePlan::strip_packing, stagings, [&](const TilePlan& p) {
     return p.strip_packing == Staging::kNone || shape.strip_is_scattered;
   });
-  branch(plans, &TilePlan::padding, stagings,
-         [&](const TilePlan& p) { return contraction.pad || p.padding == Staging::kNone; });
+  branch(plans, &TilePlan::padding, stagings, [&](const TilePlan& p) {
+    if (!contraction.pad || p.padding != Staging::kNone)
+      return contraction.pad || p.padding == Staging::kNone;
+    // Tests that differ from tile to tile keep the sums out of registers, unless they can be
+    // peeled.
+    const bool varies = axes.row && contraction.padded_skipping.axes[*axes.row] &&
+                        shape.rows < all[*axes.row].extent;
+    return !varies || (p.depth == 0 && contraction.padded_skipping.periodic.empty());
+  });
   return plans;
 }
 
