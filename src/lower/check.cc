@@ -36,6 +36,16 @@ bool reaches(Analyzer& analyzer, const Access& access, const VarMap& point) {
          });
 }
 
+/// Refuses a temporary whose size in bytes would overflow.
+void check_size(const Buffer& buffer, const Span& span) {
+  auto bytes = static_cast<double>(buffer->dtype.bytes());
+  for (const Expr& extent : buffer->shape) bytes *= static_cast<double>(as_int(extent).value_or(1));
+  if (bytes > 0x1p48) {
+    fail_at(span, ErrorKind::kProgram, "`{}` needs {:.3g} bytes, and the limit is 2^48",
+            std::string(buffer->name), bytes);
+  }
+}
+
 void check_axis(Analyzer& analyzer, const Access& access, size_t axis, bool past_the_end) {
   const Expr& index = access.indices[axis];
   const Expr& extent = access.buffer->shape[axis];
@@ -73,6 +83,12 @@ void check_program(const PrimFunc& func) {
               call->args[0].dtype().name(), expr.dtype().name());
     }
     return true;
+  });
+  for_each<Allocate>(func->body,
+                     [&](const Allocate& node) { check_size(node.buffer, func->span); });
+  for_each<Block>(func->body, [&](const Block& block) {
+    for (const Buffer& buffer : block.allocations)
+      check_size(buffer, block.span ? block.span : func->span);
   });
   Analyzer analyzer(func);
   for (const Access& access : arith::collect_accesses(analyzer, func->body)) {

@@ -31,8 +31,8 @@ Lowered lower(const Module& module, const std::string& entry, const LowerOptions
 /// Splits a simplified index into a part that varies, which may be null, and a constant.
 std::pair<Expr, int64_t> split_offset(const Expr& index);
 
-/// Throws a kProgram error for an access that is provably out of bounds, or a reinterpret that
-/// changes size.
+/// Throws a kProgram error for an access that is provably out of bounds, a reinterpret that
+/// changes size, or a temporary that no machine could hold.
 void check_program(const PrimFunc& func);
 
 }  // namespace tilewright

@@ -278,3 +278,27 @@ def test_an_error_at_compile_time_shows_its_line(statement, message):
     with pytest.raises(tw.ProgramError, match=f":4:.*{message}") as caught:
         tw.compile(func)
     assert statement in str(caught.value)
+
+
+def test_an_instruction_that_llvm_cannot_select_is_an_error():
+    scalable = function(
+        "A: T.Buffer((1,), 'int32')", "    A[0] = T.call_llvm_pure_intrin('int32', 'llvm.vscale')\n"
+    )
+    for _ in range(2):
+        with pytest.raises(tw.ProgramError, match="cannot compile this for the target"):
+            tw.compile(scalable)
+    a = np.zeros(1, "int32")
+    tw.compile(function("A: T.Buffer((1,), 'int32')", "    A[0] = 7\n"))(a)
+    assert a[0] == 7
+
+
+def test_a_temporary_past_the_limit_is_an_error():
+    func = tw.script.from_source("""
+@T.prim_func
+def main(A: T.Buffer((4,), "float32"), I: T.Buffer((1,), "int32")):
+    S = T.alloc_buffer((2**30, 2**30, 2**30))
+    S[I[0], I[0], I[0]] = A[1]
+    A[0] = S[I[0], I[0], I[0]]
+""")
+    with pytest.raises(tw.ProgramError, match="`S` needs .* the limit is 2"):
+        tw.compile(func)

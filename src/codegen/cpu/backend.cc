@@ -6,6 +6,8 @@
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/Config/llvm-config.h>
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -14,6 +16,7 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
 #include <llvm/Support/CommandLine.h>
+#include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/IPO/AlwaysInliner.h>
@@ -73,6 +76,11 @@ llvm::TargetMachine& machine_for(const Target& target) {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    // By default LLVM ends the process when it cannot select an instruction.
+    llvm::install_fatal_error_handler([](void*, const char* reason, bool) {
+      fail(ErrorKind::kProgram, "LLVM cannot compile this for the target: {}",
+           llvm::StringRef(reason).split('\n').first.str());
+    });
     for (const auto& [name, value] : kLlvmOptions) {
       llvm::cl::getRegisteredOptions()[name]->addOccurrence(0, name, value);
     }
@@ -97,13 +105,19 @@ CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat for
   llvm::TargetMachine& machine = machine_for(target);
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
+  std::string problems;
+  llvm::raw_string_ostream report(problems);
+  context.setDiagnosticHandlerCallBack(
+      [](const llvm::DiagnosticInfo* diagnostic, void* stream) {
+        llvm::DiagnosticPrinterRawOStream printer(*static_cast<llvm::raw_string_ostream*>(stream));
+        if (diagnostic->getSeverity() == llvm::DS_Error) diagnostic->print(printer);
+      },
+      &report);
   llvm::Module module("kernel", context);
   module.setTargetTriple(machine.getTargetTriple());
   module.setDataLayout(machine.createDataLayout());
 
   CpuCode code{.messages = cpu::Emitter(module, lowered, target).emit_program()};
-  std::string problems;
-  llvm::raw_string_ostream report(problems);
   if (llvm::verifyModule(module, &report))
     fail(ErrorKind::kInternal, "bad LLVM code: {}", problems);
 
@@ -124,6 +138,8 @@ CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat for
   const bool failed = machine.addPassesToEmitFile(passes, output, nullptr, kind);
   TW_ASSERT(!failed);
   passes.run(module);
+  if (!problems.empty())
+    fail(ErrorKind::kProgram, "LLVM cannot compile this for the target: {}", problems);
   code.bytes = bytes.str();
   return code;
 }

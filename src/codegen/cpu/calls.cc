@@ -119,7 +119,7 @@ Emitter::Value* Emitter::call_llvm(const Call& call, DType dtype) {
   const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(call.name);
   if (id == llvm::Intrinsic::not_intrinsic)
     fail_at(call.span, ErrorKind::kProgram, "LLVM has no intrinsic `{}`", call.name);
-  // LLVM ends the process if it meets an instruction that the target lacks.
+  // LLVM's own complaint about a missing instruction would name neither the feature nor the line.
   if (llvm::Intrinsic::isTargetIntrinsic(id)) {
     const std::string feature = feature_for_intrinsic(call.name);
     if (feature.empty())
