@@ -262,7 +262,8 @@ Id cache_write(State& state, const BlockAt& block, int64_t index, Text scope,
   const Place nest = slot.neighbour_holding(writer);
   const bool is_at_top = slot.parent.path.size() <= flow.scope().path.size() + 1;
   Box box = box_touched(nest, buffer, true).value_or(whole_region(buffer).ranges);
-  if (is_at_top && flow.is_temporary(buffer)) add_reads(flow, users, buffer, box);
+  // The proof below takes every read to be in bounds, so the copy must hold them all.
+  if (is_at_top) add_reads(flow, users, buffer, box);
   const Cache cache(block.func, buffer, std::move(box), scope,
                     !needs_layout(users, buffer) && is_at_top);
 

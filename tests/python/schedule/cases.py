@@ -400,6 +400,16 @@ CACHES = {
     "cache_write_guarded": Case(GUARDED, "s.cache_write(B, 0, 'local')"),
     "cache_write_triangle": Case(TRIANGLE, "s.cache_write(B, 0, 'local')", "whole box", UNSOUND),
     "cache_write_in_place": Case(IN_PLACE, "s.cache_write(A, 0, 'local')", "whole box", UNSOUND),
+    "cache_write_read_past_the_write": Case(
+        program(
+            "A[9] B[9] C[9]",
+            "",
+            stage("B", {"i": 9}, "B[vi] = A[vi]", where="2 <= i"),
+            stage("C", {"i": 9}, "C[vi] = B[vi]"),
+        ),
+        "s.cache_write(B, 0, 'local', [C])",
+        "whole box",
+    ),
     "cache_write_two_writers": Case(
         MATMUL, "s.decompose_reduction(C, Ci); s.cache_write(C, 0, 'local')", "more than one writer"
     ),
