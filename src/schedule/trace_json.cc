@@ -19,6 +19,12 @@ constexpr int kMaxNesting = 256;
 
 [[noreturn]] void reject(std::string_view problem) { fail(ErrorKind::kArgument, "{}", problem); }
 
+/// The library would convert a float of any size, which is undefined.
+int64_t whole(const Json& json) {
+  if (!json.is_number_integer()) reject(json.dump() + " is not an integer");
+  return json.get<int64_t>();
+}
+
 class Writer {
  public:
   Json step(const InstructionFields& instruction) {
@@ -189,10 +195,10 @@ class Reader {
     const auto op = json.at(0).get<std::string>();
     const DType dtype = dtype_of(json.at(1));
     const auto operand = [&](size_t i) { return tree(json.at(i + 2), inputs); };
-    if (op == "int") return constant(dtype, json.at(2).get<int64_t>());
+    if (op == "int") return constant(dtype, whole(json.at(2)));
     if (op == "float") return float_constant(dtype, real(json.at(2)));
     if (op == "string") return string_constant(json.at(2).get<std::string>());
-    if (op == "input" && json.at(2).get<size_t>() < inputs.size())
+    if (op == "input" && static_cast<size_t>(whole(json.at(2))) < inputs.size())
       return inputs[json[2].get<size_t>()];
     if (op == "sample") {
       if (const auto* sample = named(json.at(2).get<std::string>()).as<Expr>()) return *sample;
@@ -253,7 +259,7 @@ Trace Trace::from_json(std::string_view text) {
     }
     where = "the trace's decisions";
     for (const Json& decision : json[1]) {
-      const auto index = decision.at(0).get<size_t>();
+      const auto index = static_cast<size_t>(whole(decision.at(0)));
       if (index >= trace.steps.size() || !trace.steps[index].instruction->primitive->is_sampler()) {
         fail(ErrorKind::kArgument, "step {} is not a sampler", index);
       }

@@ -77,6 +77,7 @@ def test_json_of_an_earlier_generation():
         ('[[["GetLoops", ["b7"], [], []]], []]', "no earlier step makes `b7`"),
         ('[[["GetLoops", [], [], []]], []]', "GetLoops lacks `block`"),
         ('[[["EnterPostproc", [], [], []]], [[0, 1]]]', "step 0 is not a sampler"),
+        ("[[], [[1e308, 1]]]", "is not an integer"),
         ("[" * 5000, "nests over"),
     ],
 )
