@@ -177,7 +177,7 @@ class Reader {
 
   static DType dtype_of(const Json& json) {
     const std::optional<DType> dtype = DType::parse(json.get<std::string>());
-    if (!dtype) reject(json.dump() + " is not a type");
+    if (!dtype || dtype->is_vector()) reject(json.dump() + " is not a scalar type");
     return *dtype;
   }
 

@@ -78,6 +78,7 @@ def test_json_of_an_earlier_generation():
         ('[[["GetLoops", [], [], []]], []]', "GetLoops lacks `block`"),
         ('[[["EnterPostproc", [], [], []]], [[0, 1]]]', "step 0 is not a sampler"),
         ("[[], [[1e308, 1]]]", "is not an integer"),
+        ('[[["Split", [{"$expr": ["int", "int32x4", 1]}], [], []]], []]', "not a scalar type"),
         ("[" * 5000, "nests over"),
     ],
 )
