@@ -161,6 +161,7 @@ void bind_schedule(nb::module_& module) {
   bind_intrinsics(module);
 
   bind_places(module, type);
+  bind_schedule_analysis(module);
 
   type.def("__init__", construct, "mod"_a, nb::kw_only(), "seed"_a = nb::none(),
            "debug_mask"_a = "none", "error_render_level"_a = "detail", "enable_check"_a = true,

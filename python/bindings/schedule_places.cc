@@ -81,12 +81,17 @@ BlockScope scope_of(const Schedule& schedule, const StmtSRef& root) {
 
 }  // namespace
 
+nb::object sref_to_python(const Schedule& schedule, const Value& handle) {
+  return nb::cast(sref_at(schedule, handle));
+}
+
 void bind_places(nb::module_& module, nb::class_<Schedule>& schedule) {
   nb::class_<StmtSRef>(module, "StmtSRef", "A loop or block as it was when looked up.")
       .def_prop_ro("stmt", [](const StmtSRef& self) { return self.path.back(); })
       .def_prop_ro("parent", &StmtSRef::parent)
       .def_prop_ro("seq_index", &StmtSRef::seq_index)
       .def("same_as", &StmtSRef::operator==)
+      .def("__hash__", [](const StmtSRef& self) { return std::hash<const void*>{}(self.path.back().node()); })
       .def("__eq__", &StmtSRef::operator==, nb::is_operator(),
            nb::sig("def __eq__(self, other: object, /) -> bool"));
   nb::enum_<Dependence::Kind>(module, "DepKind", nb::is_arithmetic())

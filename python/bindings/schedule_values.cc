@@ -15,12 +15,6 @@ bool is_sequence(nb::handle object) {
   return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
 }
 
-std::vector<Expr> exprs_from(nb::handle items) {
-  std::vector<Expr> exprs;
-  for (const nb::handle item : items) exprs.push_back(expr_from(item));
-  return exprs;
-}
-
 /// A shape, or a list of ranges.
 std::vector<Range> ranges_from(nb::handle items) {
   std::vector<Range> ranges;
@@ -43,6 +37,12 @@ IndexMap from_func(nb::handle function, std::optional<size_t> ndim, nb::handle i
 }
 
 }  // namespace
+
+std::vector<Expr> exprs_from(nb::handle items) {
+  std::vector<Expr> exprs;
+  for (const nb::handle item : items) exprs.push_back(expr_from(item));
+  return exprs;
+}
 
 Value argument_from(nb::handle object) {
   if (object.is_none()) return {};
