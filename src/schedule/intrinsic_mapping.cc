@@ -143,7 +143,7 @@ std::vector<IndexMap> map_axes(const Schedule& schedule, const BlockRV& block,
       continue;
     }
     Expr& index = fused[match - pattern->iters.begin()];
-    index = index ? index * axis.domain.extent + input : input;
+    index = index ? index * axis.domain.extent + input : Expr(input);
   }
   arith::Analyzer analyzer;
   for (const Var& input : map.inputs) analyzer.bind(input, range(max_value(kInt32)));

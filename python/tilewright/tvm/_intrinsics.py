@@ -62,44 +62,44 @@ def _single(left: str, right: str, total: str) -> tuple[PrimFunc, PrimFunc]:
     return description, implementation
 
 
-def _register(name: str, functions: tuple[PrimFunc, PrimFunc]) -> str:
+def register(name: str, functions: tuple[PrimFunc, PrimFunc]) -> str:
     TensorIntrin.register(name, *functions)
     return name
 
 
 DP4A = {
-    "DP4A_S8S8S32_INTRIN": _register("dp4a_s8s8s32", _single("int8", "int8", "int32")),
-    "DP4A_S8U8S32_INTRIN": _register("dp4a_s8u8s32", _single("int8", "uint8", "int32")),
-    "DP4A_U8S8S32_INTRIN": _register("dp4a_u8s8s32", _single("uint8", "int8", "int32")),
-    "DP4A_U8U8U32_INTRIN": _register("dp4a_u8u8u32", _single("uint8", "uint8", "uint32")),
+    "DP4A_S8S8S32_INTRIN": register("dp4a_s8s8s32", _single("int8", "int8", "int32")),
+    "DP4A_S8U8S32_INTRIN": register("dp4a_s8u8s32", _single("int8", "uint8", "int32")),
+    "DP4A_U8S8S32_INTRIN": register("dp4a_u8s8s32", _single("uint8", "int8", "int32")),
+    "DP4A_U8U8U32_INTRIN": register("dp4a_u8u8u32", _single("uint8", "uint8", "uint32")),
 }
 DP4A["DP4A_INTRIN"] = DP4A["DP4A_S8S8S32_INTRIN"]
 
 ARM_CPU = DP4A | {
-    "ARM_DOT_4x4_i8_NEON_INTRIN": _register(
+    "ARM_DOT_4x4_i8_NEON_INTRIN": register(
         "dot_4x4_i8i8s32_neon", _lanes(4, 4, "int8", "int8", "int32")
     ),
-    "ARM_DOT_4x4_i8_SDOT_INTRIN": _register(
+    "ARM_DOT_4x4_i8_SDOT_INTRIN": register(
         "dot_4x4_i8i8s32_sdot", _lanes(4, 4, "int8", "int8", "int32")
     ),
-    "ARM_DOT_4x4_u8_UDOT_INTRIN": _register(
+    "ARM_DOT_4x4_u8_UDOT_INTRIN": register(
         "dot_4x4_u8u8u32_udot", _lanes(4, 4, "uint8", "uint8", "uint32")
     ),
-    "ARM_DOT_4x4_u8_HDOT_INTRIN": _register(
+    "ARM_DOT_4x4_u8_HDOT_INTRIN": register(
         "dot_4x4_u8u8i32_hdot", _lanes(4, 4, "uint8", "uint8", "int32")
     ),
 }
 
 HEXAGON = {
-    "VRMPY_u8u8i32_INTRIN": _register(
+    "VRMPY_u8u8i32_INTRIN": register(
         "dot_32x4_u8u8i32_vrmpy", _lanes(32, 4, "uint8", "uint8", "int32")
     ),
-    "VRMPY_u8i8i32_INTRIN": _register(
+    "VRMPY_u8i8i32_INTRIN": register(
         "dot_32x4_u8i8i32_vrmpy", _lanes(32, 4, "uint8", "int8", "int32")
     ),
-    "VDMPY_i16i16i32_INTRIN": _register(
+    "VDMPY_i16i16i32_INTRIN": register(
         "dot_product_32x2_i16i16i32_vdmpy", _lanes(32, 2, "int16", "int16", "int32")
     ),
 }
 
-ROCM = {"AMDGPU_SDOT4_INTRIN": _register("sdot4", _single("int8", "int8", "int32"))}
+ROCM = {"AMDGPU_SDOT4_INTRIN": register("sdot4", _single("int8", "int8", "int32"))}

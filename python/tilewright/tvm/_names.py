@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright import _core, schedule, script, te, workloads
 from tilewright.schedule import testing
-from tilewright.tvm import _intrinsics, _runtime, _structure, _testing, _topi
+from tilewright.tvm import _intrinsics, _runtime, _structure, _testing, _topi, _wmma
 
 Names = dict[str, Any]
 
@@ -51,10 +51,14 @@ _FUNCTOR = _take(_structure, "post_order_visit pre_order_visit renew_defs") | _t
 )
 
 _VNNI = schedule.TensorIntrin.get(schedule.VNNI_DOT_16x4_INTRIN)
+_CUDA = _wmma.CONSTANTS | {
+    name: value for name, value in vars(_wmma).items() if name.startswith("get_wmma")
+}
 
 _DEVICES = _take(_runtime, "cpu cuda device")
 _TENSORS = _DEVICES | _take(_runtime, "Device Tensor tensor")
 _TENSORS |= {"NDArray": _runtime.Tensor, "array": _runtime.tensor, "empty": _runtime.Tensor}
+_TARGETS = ("cuda", "gpu", "hexagon", "llvm", "metal", "opencl", "rocm", "vulkan")
 _PASSES = {"PassContext": _runtime.PassContext}
 
 
@@ -65,15 +69,20 @@ def _tir(is_tirx: bool) -> dict[str, Names | ModuleType]:
         "": everything | {"build": _runtime.build},
         **dict.fromkeys((".buffer", ".expr", ".function", ".op", ".stmt"), everything),
         ".analysis": _take(_structure, "verify_well_formed"),
+        **dict.fromkeys((".block_scope", ".sblock_scope"), _SCHEDULE),
         ".stmt_functor": _FUNCTOR,
         **{
             f".schedule{part}": _SCHEDULE
             for part in ("", ".instruction", ".schedule", ".state", ".trace")
         },
-        ".schedule.analysis": _take(_testing, "has_block is_output_block"),
+        ".schedule.analysis": _take(_testing, "has_block is_output_block")
+        | _take(_core, "AutoTensorizeMappingInfo TensorizeInfo suggest_index_map")
+        | _take(_core, "get_auto_tensorize_mapping_info get_tensorize_loop_mapping"),
+        ".schedule.transform": _take(_core, "tile_with_tensor_intrin"),
         ".schedule.testing": testing,
         ".tensor_intrin": {},
         ".tensor_intrin.arm_cpu": _intrinsics.ARM_CPU,
+        ".tensor_intrin.cuda": _CUDA,
         ".tensor_intrin.dot_product_common": _intrinsics.DP4A,
         ".tensor_intrin.hexagon": _intrinsics.HEXAGON,
         ".tensor_intrin.rocm": _intrinsics.ROCM,
@@ -118,11 +127,10 @@ MODULES: dict[str, Names | ModuleType] = {
     ".testing": _take(
         _testing, "assert_allclose assert_prim_expr_equal device_enabled enabled_targets"
     )
-    | _take(_testing, "fixture main parameter run_with_gpu_lock")
-    | {f"requires_{name}": _testing.requires(name) for name in ("cuda", "gpu", "llvm")},
+    | _take(_testing, "fixture main parameter parameters run_with_gpu_lock")
+    | {f"requires_{name}": _testing.requires(name) for name in _TARGETS},
     ".testing.env": {
-        f"has_{name}": partial(_testing.device_enabled, name)
-        for name in ("cuda", "gpu", "llvm", "rocm")
+        f"has_{name}": partial(_testing.device_enabled, name) for name in _TARGETS
     },
     ".topi": _topi.TOPI,
     ".topi.nn": _topi.NN,

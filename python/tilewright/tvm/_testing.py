@@ -1,5 +1,7 @@
 """The helpers that tests of TVM programs use. Those for fixtures need pytest."""
 
+import inspect
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +11,8 @@ import numpy as np
 from tilewright._core import Analyzer, SBlock, traverse
 from tilewright.schedule import SBlockRV, Schedule
 from tilewright.tvm._runtime import Device, cpu, device
+
+_rows = itertools.count()
 
 
 def assert_allclose(
@@ -51,6 +55,29 @@ def parameter(
         return request.param
 
     return pytest.fixture(current, params=values, ids=ids)
+
+
+def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> list[Any]:
+    """One fixture for each column of `value_sets`. Together they take each row in turn."""
+    import pytest
+
+    row_name = f"_row_{next(_rows)}"
+    sys._getframe(1).f_globals[row_name] = parameter(*value_sets, ids=ids)
+
+    def column(index: int) -> Any:
+        def current(*instance: object, **row: Sequence[Any]) -> Any:
+            return row[row_name][index]
+
+        # pytest finds what a fixture depends on in its signature.
+        vars(current)["__signature__"] = inspect.Signature(
+            [
+                inspect.Parameter("instance", inspect.Parameter.VAR_POSITIONAL),
+                inspect.Parameter(row_name, inspect.Parameter.KEYWORD_ONLY),
+            ]
+        )
+        return pytest.fixture(current)
+
+    return [column(index) for index in range(len(value_sets[0]))]
 
 
 def device_enabled(target: Any) -> bool:
