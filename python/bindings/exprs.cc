@@ -180,7 +180,7 @@ void bind_exprs(nb::module_& module) {
   bind_binaries(module, std::make_index_sequence<kOperators>());
   bind_node<Not>(module, "Not");
   bind_node<Select>(module, "Select");
-  bind_node<Load>(module, "BufferLoad");
+  bind_node<Load>(module, "BufferLoad", {{"source", "buffer"}});
   const auto lanes = [](const Expr& self) { return self.dtype().lanes; };
   bind_node<Ramp>(module, "Ramp").def_prop_ro("lanes", lanes);
   bind_node<Broadcast>(module, "Broadcast").def_prop_ro("lanes", lanes);

@@ -68,8 +68,9 @@ void bind_schedule_analysis(nb::module_& module) {
   module.def("tile_with_tensor_intrin", tile_for_intrinsic, "sch"_a, "block"_a, "intrin_name"_a,
              "allow_padding"_a = false,
              "Tiles a block for an intrinsic, and returns the loop to tensorize, or None.");
-  module.def("suggest_index_map", suggest, "buffer"_a, "indices"_a, "loops"_a, "predicate"_a = true,
-             "The layout in which `loops` walk `buffer` in order, or None. It suits any predicate.");
+  module.def(
+      "suggest_index_map", suggest, "buffer"_a, "indices"_a, "loops"_a, "predicate"_a = true,
+      "The layout in which `loops` walk `buffer` in order, or None. It suits any predicate.");
 }
 
 }  // namespace tilewright::python

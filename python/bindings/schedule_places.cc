@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "schedule.h"
+#include "tilewright/schedule/block_facts.h"
 
 namespace tilewright::python {
 namespace {
@@ -68,11 +69,15 @@ nb::object get(const Schedule& schedule, nb::handle handle) {
   return nb::cast(sref_of(schedule, handle).path.back());
 }
 
+BlockRV block_at(const StmtSRef& sref) {
+  const auto* block = sref.path.back().as<Block>();
+  if (!block) fail(ErrorKind::kArgument, "expected a block, and not a loop");
+  return {{}, block->id};
+}
+
 BlockScope scope_of(const Schedule& schedule, const StmtSRef& root) {
-  const auto* block = root.path.back().as<Block>();
-  if (!block) fail(ErrorKind::kArgument, "a scope is a block, and not a loop");
   BlockScope scope;
-  for (const auto& [earlier, later, kind] : schedule.dependences({{}, block->id})) {
+  for (const auto& [earlier, later, kind] : schedule.dependences(block_at(root))) {
     scope.all.push_back(
         {sref_at(schedule, BlockRV{{}, earlier}), sref_at(schedule, BlockRV{{}, later}), kind});
   }
@@ -91,7 +96,8 @@ void bind_places(nb::module_& module, nb::class_<Schedule>& schedule) {
       .def_prop_ro("parent", &StmtSRef::parent)
       .def_prop_ro("seq_index", &StmtSRef::seq_index)
       .def("same_as", &StmtSRef::operator==)
-      .def("__hash__", [](const StmtSRef& self) { return std::hash<const void*>{}(self.path.back().node()); })
+      .def("__hash__",
+           [](const StmtSRef& self) { return std::hash<const void*>{}(self.path.back().node()); })
       .def("__eq__", &StmtSRef::operator==, nb::is_operator(),
            nb::sig("def __eq__(self, other: object, /) -> bool"));
   nb::enum_<Dependence::Kind>(module, "DepKind", nb::is_arithmetic())
@@ -105,12 +111,29 @@ void bind_places(nb::module_& module, nb::class_<Schedule>& schedule) {
   nb::class_<BlockScope>(module, "SBlockScope", "The dependences among the children of a block.")
       .def("get_deps_by_src", &BlockScope::ending_at<&Dependency::src>, "block"_a)
       .def("get_deps_by_dst", &BlockScope::ending_at<&Dependency::dst>, "block"_a);
+  nb::class_<BlockFacts>(module, "CachedFlags", "What is proved of a block. Nothing is cached.")
+      .def(nb::init<bool, bool, bool>(), "affine_binding"_a, "region_cover"_a, "stage_pipeline"_a)
+      .def_ro("affine_binding", &BlockFacts::affine_binding)
+      .def_ro("region_cover", &BlockFacts::region_cover)
+      .def_ro("stage_pipeline", &BlockFacts::stage_pipeline)
+      .def("__eq__", &BlockFacts::operator==, nb::is_operator(),
+           nb::sig("def __eq__(self, other: object, /) -> bool"))
+      .def("__repr__", [](const BlockFacts& self) {
+        return nb::str("CachedFlags({}, {}, {})")
+            .format(self.affine_binding, self.region_cover, self.stage_pipeline);
+      });
 
   schedule
       .def("get", get, "rand_var_or_sref"_a,
            nb::sig("def get(self, rand_var_or_sref: object) -> typing.Any"),
            "The loop, block or integer that a handle stands for.")
       .def("get_sref", sref_of, "rand_var_or_stmt"_a)
+      .def(
+          "_get_cached_flags",
+          [](const Schedule& self, const StmtSRef& block) {
+            return facts_of(self, block_at(block));
+          },
+          "block_sref"_a)
       .def("get_sblock_scope", scope_of, "block_sref"_a);
 }
 

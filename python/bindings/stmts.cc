@@ -127,7 +127,8 @@ void bind_parts(nb::module_& module) {
             *script::subscript(buffer, script::Sequence{{region.begin(), region.end()}})));
       },
       "buffer"_a, "region"_a);
-  bind_fields<BufferRegion, BufferRegion, itself>(regions, {{"region", "ranges"}});
+  bind_fields<BufferRegion, BufferRegion, itself>(regions,
+                                                  {{"region", "ranges"}, {"source", "buffer"}});
   bind_printing(regions,
                 [](nb::handle self) { return to_script(nb::cast<const BufferRegion&>(self)); });
 

@@ -60,13 +60,18 @@ class Canonicalizer : public Mutator {
           expr.dtype(),
           Call{Op::kAccessPtr, {args[0], args[1], index(args[2]), index(args[3]), index(args[4])}}};
     }
+    if (const auto* node = expr.as<Binary>();
+        node && (node->op == BinaryOp::kGt || node->op == BinaryOp::kGe))
+      return mutate(node->op == BinaryOp::kGt ? lt(node->b, node->a) : le(node->b, node->a));
+    if (const auto* node = expr.as<Cast>(); node && node->value.as<FloatImm>())
+      return cast(expr.dtype(), node->value);
     // Each tree of integer operators is simplified once, from its top.
     const bool is_integer =
         !expr.dtype().is_vector() && (expr.dtype().is_index() || expr.dtype().is_bool());
     const bool is_top = !std::exchange(in_integer_, is_integer);
     const Expr inner = descend(expr);
     in_integer_ = !is_top;
-    return is_integer && is_top ? ordered(analyzer_.simplify(inner, Position::kValue)) : inner;
+    return is_integer && is_top ? ordered(simplified(inner, Position::kValue)) : inner;
   }
 
   Stmt mutate(const Stmt& stmt) override {
@@ -117,13 +122,34 @@ class Canonicalizer : public Mutator {
       return ramp(index(lanes->base), index(lanes->stride), expr.dtype().lanes);
     }
     const bool was_in_integer = std::exchange(in_integer_, true);
-    const Expr wide = widen_index(mutate(expr));
+    const Expr wide = widen_index(mutate(without_narrowing(expr)));
     in_integer_ = was_in_integer;
     if (wide.dtype().is_vector()) return wide;
-    const Expr simple = analyzer_.simplify(wide.dtype().is_bool() ? wide : cast(kInt64, wide));
+    const Expr simple =
+        simplified(wide.dtype().is_bool() ? wide : cast(kInt64, wide), Position::kIndex);
     const Expr lifted =
         rewrite(simple, [&](const Expr& node) { return with_constant_outside(node); });
     return ordered(lifted.is(simple) ? simple : analyzer_.simplify(lifted));
+  }
+
+  /// An index that is computed in int64 and then given to an int32 axis counts by its value.
+  static Expr without_narrowing(const Expr& index) {
+    const auto* node = index.as<Cast>();
+    const bool narrows = node && index.dtype() == kInt32 && node->value.dtype() == kInt64;
+    return narrows && !index.reads_memory() ? node->value : index;
+  }
+
+  /// Also writes `4 <= x` as `x == 4`, where that is as large as `x` gets.
+  Expr simplified(const Expr& expr, Position position) {
+    const Expr simple = analyzer_.simplify(expr, position);
+    if (!simple.dtype().is_bool()) return simple;
+    const Expr tight = rewrite(simple, [&](const Expr& part) {
+      const Binary* node = as_binary(part, BinaryOp::kLe);
+      const bool is_tight = node && node->a.dtype().is_index() && !part.dtype().is_vector() &&
+                            analyzer_.proves(le(node->b, node->a), position);
+      return is_tight ? eq(node->b, node->a) : part;
+    });
+    return tight.is(simple) ? simple : analyzer_.simplify(tight, position);
   }
 
   /// `max(x + 1, 4)` becomes `max(x, 3) + 1`.

@@ -13,6 +13,8 @@ struct BlockFacts {
   bool region_cover;
   /// That holds for each block directly inside it, and none overwrites what an earlier one read.
   bool stage_pipeline;
+
+  bool operator==(const BlockFacts&) const = default;
 };
 
 BlockFacts facts_of(const Schedule& schedule, const BlockRV& block);

@@ -36,7 +36,7 @@ void edit_storage(State& state, const BlockAt& block, const Buffer& buffer, cons
 
 bool is_write_side(Text side) {
   if (side != "read" && side != "write")
-    refuse(R"(buf_type is `{}`, but must be "read" or "write")", side);
+    refuse_lookup(R"(buf_type is `{}`, but must be "read" or "write")", side);
   return side == "write";
 }
 
@@ -68,8 +68,8 @@ Attribute list_of(const Ints& numbers) {
 const BufferRegion& region_at(const BlockAt& block, BufferIndex buffer) {
   const std::vector<BufferRegion>& regions = buffer.is_write ? block->writes : block->reads;
   if (buffer.index < 0 || buffer.index >= std::ssize(regions)) {
-    refuse("{} {} {} regions, so {} is not the index of one", block,
-           buffer.is_write ? "writes" : "reads", regions.size(), buffer.index);
+    refuse_lookup("{} {} {} regions, so {} is not the index of one", block,
+                  buffer.is_write ? "writes" : "reads", regions.size(), buffer.index);
   }
   return regions[buffer.index];
 }
@@ -196,8 +196,8 @@ void annotate_buffer_access(State& state, const BlockAt& block, int64_t index, T
   const Buffer& buffer = region_at(block, {is_write, index}).buffer;
   if (ranges.inputs.size() != block->iters.size() ||
       ranges.outputs.size() != 2 * buffer->shape.size()) {
-    refuse("gen_new_ranges must take the {} axes of {} and give {} ranges", block->iters.size(),
-           block, buffer->shape.size());
+    refuse_lookup("gen_new_ranges must take the {} axes of {} and give {} ranges",
+                  block->iters.size(), block, buffer->shape.size());
   }
   const std::vector<Expr> ends = resolve(state, block.func, ranges)(axes_of(*block));
   Analyzer analyzer;

@@ -200,6 +200,7 @@ void reverse_compute_inline(State& state, const BlockAt& block) {
   if (block->init) refuse("{} has an init", block);
   require_complete(flow, stage);
   only_store(block);
+  if (!conjuncts(block->predicate).empty()) refuse("{} has a predicate", block);
   require_unconditional(block);
   require_no_loop_variables(block);
   require_settled_inputs(flow, stage);

@@ -59,7 +59,8 @@ bool pair_operands(const Expr& ours, const Expr& theirs, Operands& operands) {
     const Binary* b = as_binary(theirs, a->op);
     return b && pair_operands(a->a, b->a, operands) && pair_operands(a->b, b->b, operands);
   }
-  if (const auto* number = ours.as<FloatImm>()) return number->value == theirs.as<FloatImm>()->value;
+  if (const auto* number = ours.as<FloatImm>())
+    return number->value == theirs.as<FloatImm>()->value;
   return as_int(ours) && as_int(ours) == as_int(theirs);
 }
 

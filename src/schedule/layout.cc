@@ -207,8 +207,8 @@ void transform_layout(State& state, const BlockAt& block, BufferIndex index, con
     auto [inverse, where] = or_refuse([&] { return map.padded_inverse(whole_region(old).ranges); });
     if (!is_int(where, 0) && !pad_value.is_none()) {
       padding.emplace(buffer, old, std::move(inverse), where, pad_value);
-    } else if (!is_int(where, 0) && !allocator) {
-      refuse("the parameter {} would have padding where {}, so it needs a pad_value", old, where);
+    } else if (!is_int(where, 0)) {
+      refuse("{} would have padding where {}, so it needs a pad_value", old, where);
     }
   }
 

@@ -71,7 +71,8 @@ std::vector<Var> split(State& state, const LoopAt& loop, Factors factors, bool p
   for (size_t i = 0; i < factors.size(); ++i) {
     if (i == inferred) continue;
     size *= static_cast<double>(as_int(factors[i]).value_or(1));
-    if (factors[i].dtype().bits == 64 || size > std::numeric_limits<int32_t>::max()) dtype = kInt64;
+    const bool is_wide = factors[i].dtype().bits == 64 && !as_int(factors[i]);
+    if (is_wide || size > std::numeric_limits<int32_t>::max()) dtype = kInt64;
     if (size > 0x1p48) refuse("the product of the factors is too large");
     product = cast(dtype, product) * cast(dtype, factors[i]);
   }

@@ -83,7 +83,7 @@ void annotate(State& state, const Place& place, Text key, const Value& value) {
 
 void unannotate(State& state, const Place& place, Text key) {
   edit_annotations(state, place, [&](Attributes& all) {
-    if (all.erase(key) == 0) refuse("{} has no annotation `{}`", place, key);
+    if (all.erase(key) == 0) refuse_lookup("{} has no annotation `{}`", place, key);
   });
 }
 

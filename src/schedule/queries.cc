@@ -23,7 +23,8 @@ void find_named(const Stmt& stmt, Text name, std::vector<Id>& found) {
 
 Id get_sblock(State& state, Text name, Text func_name) {
   const auto func = state.module().functions.find(func_name);
-  if (func == state.module().functions.end()) refuse("there is no function named `{}`", func_name);
+  if (func == state.module().functions.end())
+    refuse_lookup("there is no function named `{}`", func_name);
   std::vector<Id> found;
   find_named(func->second->body, name, found);
   if (found.size() == 1) return found[0];

@@ -135,7 +135,8 @@ Expr sample_categorical(State& state, const Ints& candidates, const std::vector<
   } else {
     index = integer_decision(decision);
     if (index < 0 || index >= std::ssize(candidates)) {
-      refuse("the decision {} is not the index of one of {} candidates", index, candidates.size());
+      refuse_lookup("the decision {} is not the index of one of {} candidates", index,
+                    candidates.size());
     }
   }
   state.decision = index;

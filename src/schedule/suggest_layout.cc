@@ -70,7 +70,8 @@ std::optional<IndexMap> suggest_layout(const Buffer& buffer, const std::vector<E
   IndexMap inverse;
   Expr rest = integer(0);
   for (const Digit& digit : *digits) {
-    map.outputs.push_back(analyzer.simplify(floormod(floordiv(offset, digit.stride), digit.extent)));
+    map.outputs.push_back(
+        analyzer.simplify(floormod(floordiv(offset, digit.stride), digit.extent)));
     inverse.inputs.emplace_back("i" + std::to_string(inverse.inputs.size()), dtype);
     analyzer.bind(inverse.inputs.back(), range(constant(dtype, digit.extent)));
     rest = rest + inverse.inputs.back() * digit.stride;

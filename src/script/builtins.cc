@@ -290,6 +290,17 @@ Expr with_name(const char* name, const Expr& value, F f) {
   return {body.dtype(), LetExpr{var, value, body}};
 }
 
+/// `(x << left) * y >> right` in 64 bits, with halves rounded up.
+Expr fixed_point_product(const Expr& x, const Expr& y, const Expr& left, const Expr& right) {
+  const int lanes = binary(BinaryOp::kAdd, x, y).dtype().lanes;
+  const auto wide = [&](const Expr& value) { return cast(kInt64.with_lanes(lanes), value); };
+  return with_name("shift", wide(right), [&](const Expr& shift) {
+    const Expr product = binary(BinaryOp::kShiftLeft, wide(x), wide(left)) * wide(y);
+    const Expr half = binary(BinaryOp::kShiftLeft, wide(integer(1)), shift - 1);
+    return cast(kInt32.with_lanes(lanes), binary(BinaryOp::kShiftRight, product + half, shift));
+  });
+}
+
 void add_derived_maths(Table& table) {
   table["ldexp"] = [](const Invocation& call) {
     const Parameters p = call.bind(2, {"x1", "x2"});
@@ -316,15 +327,16 @@ void add_derived_maths(Table& table) {
   };
   table["q_multiply_shift"] = [](const Invocation& call) {
     const std::vector<Expr> x = call.operands(4);
-    const int lanes = binary(BinaryOp::kAdd, x[0], x[1]).dtype().lanes;
-    const auto wide = [&](const Expr& value) { return cast(kInt64.with_lanes(lanes), value); };
-    return with_name("s", wide(x[3]), [&](const Expr& s) {
-      return with_name("shift", wide(x[2]) + maximum(-s, 0), [&](const Expr& shift) {
-        const Expr product = binary(BinaryOp::kShiftLeft, wide(x[0]), maximum(s, 0)) * wide(x[1]);
-        const Expr half = binary(BinaryOp::kShiftLeft, wide(integer(1)), shift - 1);
-        return cast(kInt32.with_lanes(lanes), binary(BinaryOp::kShiftRight, product + half, shift));
-      });
+    return with_name("s", x[3], [&](const Expr& s) {
+      return fixed_point_product(x[0], x[1], maximum(s, 0), x[2] + maximum(-s, 0));
     });
+  };
+  // Its last operand, whether there is a right shift, only saves work.
+  table["q_multiply_shift_per_axis"] = [](const Invocation& call) {
+    const std::vector<Expr> x = call.operands(7);
+    const Expr left =
+        select(cast(kBool.with_lanes(x[5].dtype().lanes), x[5]), x[2], literal_like(x[2], 0));
+    return fixed_point_product(x[0], x[1], left, x[3] + x[4]);
   };
 }
 

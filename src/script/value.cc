@@ -171,7 +171,9 @@ Attribute to_attribute(const Value& value) {
   const auto* sequence = value.as<Sequence>();
   if (!sequence) return {to_expr(value)};
   std::vector<Attribute> items;
-  for (const Value& item : sequence->items) items.push_back(to_attribute(item));
+  for (const Value& item : sequence->items) {
+    if (!item.is_none()) items.push_back(to_attribute(item));
+  }
   return {std::move(items)};
 }
 

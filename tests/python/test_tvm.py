@@ -153,3 +153,48 @@ def test_install_refuses_to_mix_with_apache_tvm(monkeypatch):
 def test_importing_tilewright_loads_nothing_heavy():
     code = "import sys, tilewright; print({'numpy', 'tqdm', 'tvm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+side, area = tilewright.tvm.testing.parameters((2, 4), (3, 9))
+
+
+def test_parameters_vary_together(side, area):
+    assert side * side == area
+
+
+def test_a_load_and_a_region_have_a_source():
+    buffer = tvm.tirx.decl_buffer((4,))
+    assert buffer[0].source == tvm.tirx.BufferRegion(buffer, [tvm.ir.Range(4)]).source == buffer
+
+
+def test_deep_equality_is_exact():
+    x, y = tvm.te.var("x"), tvm.te.var("y")
+    assert tvm.prim.expr_deep_equal(x + y, x + y)
+    assert not tvm.prim.expr_deep_equal(x + 1, y + 1)
+    assert not tvm.prim.expr_deep_equal(x + 1, 1 + x)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "is_equal"),
+    [
+        ("A[i] > A[0]", "A[0] < A[i]", True),
+        ("A[i] > A[0]", "A[0] <= A[i]", False),
+        ("4 <= i", "i == 4", True),
+        ("3 <= i", "i == 3", False),
+    ],
+)
+def test_equality_of_comparisons(left, right, is_equal):
+    text = "@T.prim_func\ndef f(A: T.Buffer(5)):\n  for i in range(5):\n    A[i] = {}"
+    functions = [tvm.script.from_source(text.format(test)) for test in (left, right)]
+    assert tvm.ir.structural_equal(*functions) == is_equal
+
+
+@pytest.mark.parametrize(("shifts_left", "expected"), [(True, 101), (False, 25)])
+def test_fixed_point_product_per_axis(shifts_left, expected):
+    @T.prim_func
+    def scale(A: T.Buffer(1, "int32")):
+        A[0] = T.q_multiply_shift_per_axis(A[0], 1 << 30, 2, 1, 31, shifts_left, True)
+
+    values = np.array([101], "int32")
+    tw.compile(scale)(values)
+    assert values[0] == expected

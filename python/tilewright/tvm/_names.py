@@ -43,9 +43,9 @@ _IR = _EQUALITY | _take(_core, "Call Expr GlobalVar IRModule Range StringImm Var
 _IR |= {"Array": list, "Map": dict, "BaseFunc": _core.PrimFunc, "PrimExpr": _core.Expr}
 _IR |= {"TensorLoad": _core.BufferLoad, "TensorRegion": _core.BufferRegion}
 
-_SCHEDULE = _take(schedule, " ".join(schedule.__all__))
+_SCHEDULE = _take(schedule, " ".join(schedule.__all__)) | _take(_core, "CachedFlags")
 _TIR = _NODES | _SCHEDULE | _take(te, "comm_reducer max min sum")
-_TIR |= _take(_structure, "convert decl_buffer renew_defs")
+_TIR |= _take(_structure, "convert decl_buffer expr_deep_equal renew_defs")
 _FUNCTOR = _take(_structure, "post_order_visit pre_order_visit renew_defs") | _take(
     _core, "substitute"
 )
@@ -68,7 +68,7 @@ def _tir(is_tirx: bool) -> dict[str, Names | ModuleType]:
     return {
         "": everything | {"build": _runtime.build},
         **dict.fromkeys((".buffer", ".expr", ".function", ".op", ".stmt"), everything),
-        ".analysis": _take(_structure, "verify_well_formed"),
+        ".analysis": _take(_structure, "expr_deep_equal verify_well_formed"),
         **dict.fromkeys((".block_scope", ".sblock_scope"), _SCHEDULE),
         ".stmt_functor": _FUNCTOR,
         **{
@@ -112,6 +112,7 @@ MODULES: dict[str, Names | ModuleType] = {
     **dict.fromkeys((".ir", ".ir.base", ".ir.expr", ".ir.module"), _IR),
     ".ir.transform": _PASSES,
     ".nd": _TENSORS,
+    **dict.fromkeys((".prim", ".prim.expr", ".prim.op", ".ir.prim"), _TIR | _language(True)),
     ".runtime": _TENSORS
     | _take(_runtime, "Module")
     | _take(_structure, "convert")
@@ -129,9 +130,7 @@ MODULES: dict[str, Names | ModuleType] = {
     )
     | _take(_testing, "fixture main parameter parameters run_with_gpu_lock")
     | {f"requires_{name}": _testing.requires(name) for name in _TARGETS},
-    ".testing.env": {
-        f"has_{name}": partial(_testing.device_enabled, name) for name in _TARGETS
-    },
+    ".testing.env": {f"has_{name}": partial(_testing.device_enabled, name) for name in _TARGETS},
     ".topi": _topi.TOPI,
     ".topi.nn": _topi.NN,
     ".topi.utils": _topi.UTILS,

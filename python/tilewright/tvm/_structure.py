@@ -48,6 +48,11 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
         raise ValueError(f"StructuralEqual check failed at {path}\n\nlhs:\n{lhs}\n\nrhs:\n{rhs}")
 
 
+def expr_deep_equal(lhs: Expr, rhs: Expr) -> bool:
+    """Whether two expressions are the same tree over the same variables."""
+    return _core.first_difference(lhs, rhs) is None and structural_equal(lhs, rhs)
+
+
 def structural_hash(value: Any, map_free_vars: bool = False) -> int:
     return _core.structural_hash(value)
 

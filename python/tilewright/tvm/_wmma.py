@@ -48,7 +48,13 @@ def _copy(source: Any, target: Any, rows: int, columns: int) -> PrimFunc:
 
 
 def get_wmma_load_intrin(
-    m_dim: int, n_dim: int, k_dim: int, dtype: str, shared_scope: str, is_b: bool, is_col_major: bool
+    m_dim: int,
+    n_dim: int,
+    k_dim: int,
+    dtype: str,
+    shared_scope: str,
+    is_b: bool,
+    is_col_major: bool,
 ) -> Pair:
     rows, columns = (k_dim, n_dim) if is_b else (m_dim, k_dim)
     shape = (columns, rows) if is_col_major else (rows, columns)

@@ -121,14 +121,16 @@ class Tiler {
     loops.insert(loops.begin(), parts[0]);
     loops.push_back(parts[1]);
     *sch_.reorder(loops);
-    *sch_.transform_layout(packer, write_buffer(0),
-                           IndexMap::from(source.indices.size(), [&](std::vector<Expr> index) {
-                             const Expr column = index[dimension];
-                             index.erase(index.begin() + static_cast<std::ptrdiff_t>(dimension));
-                             index.insert(index.begin(), floordiv(column, width));
-                             index.push_back(floormod(column, width));
-                             return index;
-                           }));
+    const IndexMap panels = IndexMap::from(source.indices.size(), [&](std::vector<Expr> index) {
+      const Expr column = index[dimension];
+      index.erase(index.begin() + static_cast<std::ptrdiff_t>(dimension));
+      index.insert(index.begin(), floordiv(column, width));
+      index.push_back(floormod(column, width));
+      return index;
+    });
+    // With no pad value, the end of the last panel is left unset.
+    *sch_.run("transform_layout", packer, write_buffer(0), panels, Value(),
+              /*assume_injective=*/true);
     schedule_pointwise(sch_, packer, loops, target_, threads);
   }
 

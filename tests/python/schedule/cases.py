@@ -309,6 +309,9 @@ MOVES = {
     "reverse_compute_at_symbolic": Case(
         chain("m", "n"), "a, b = s.split(Ci, [None, 4]); s.reverse_compute_at(D, a)"
     ),
+    "reverse_compute_inline_predicate": Case(
+        CHAIN, "s.split(Cj, [None, 7]); s.reverse_compute_inline(C)", "has a predicate"
+    ),
     "reverse_compute_at_stencil": Case(STENCIL, "s.reverse_compute_at(C, Bi)", differs=STRONGER),
     "reverse_compute_at_stencil_parallel": Case(
         STENCIL, "s.parallel(Bi); s.reverse_compute_at(C, Bi)", "different elements"
@@ -367,7 +370,7 @@ MOVES = {
     "reverse_compute_inline_guarded": Case(
         GUARDED_PAIR,
         "s.cache_write(C, 0, 'local'); s.reverse_compute_inline(C)",
-        "whole of",
+        "has a predicate",
     ),
     "reverse_compute_inline_fork": Case(
         FORK, "s.reverse_compute_inline(C)", "also reads `B`", UNSOUND
@@ -569,7 +572,12 @@ LAYOUTS = {
         "s.transform_layout(B, 'B', lambda i, j: (i, j // 4, j % 4), pad_value=0.0)",
     ),
     "transform_layout_unset_padding": Case(
-        CHAIN, "s.transform_layout(B, 'B', lambda i, j: (j // 4, i, j % 4))", differs=STRONGER
+        CHAIN,
+        "s.transform_layout(B, 'B', lambda i, j: (j // 4, i, j % 4),"
+        " assume_injective_transform=True)",
+    ),
+    "transform_layout_padded_temporary": Case(
+        CHAIN, "s.transform_layout(B, 'B', lambda i, j: (j // 4, i, j % 4))", "needs a pad_value"
     ),
     "transform_layout_pad_type": Case(
         WRAPPED_INDEX,

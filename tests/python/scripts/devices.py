@@ -12,7 +12,9 @@ def fragments(a: T.handle, c: T.handle):
         with T.sblock("load"):
             v = T.axis.opaque((0, 2), i)
             pitch = T.int32()
-            X = T.match_buffer(A[v * 16 : v * 16 + 16, :], (16, 16), strides=(pitch, 1), offset_factor=16)
+            X = T.match_buffer(
+                A[v * 16 : v * 16 + 16, :], (16, 16), strides=(pitch, 1), offset_factor=16
+            )
             Y = T.match_buffer(C[v * 16 : v * 16 + 16, 0:16], (16, 16), offset_factor=16)
             tx = T.env_thread("threadIdx.x")
             T.launch_thread(tx, 32)

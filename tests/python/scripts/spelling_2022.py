@@ -2,7 +2,7 @@ from tvm.script import tir as T
 
 
 @T.prim_func
-def main(a: T.handle, B: T.Buffer[(8, 8), "float32"]) -> None:
+def main(a: T.handle, B: T.Buffer[(8, 8), "float32"]) -> None:  # noqa: F821
     T.func_attr({"global_symbol": "main", "tir.noalias": True})
     n = T.var("int32")
     A = T.match_buffer(a, [n, 8], align=128)
