@@ -19,20 +19,25 @@ struct Survey : Visitor {
   bool has_jump = false;
 
   using Visitor::visit;
-  void visit(const Buffer& buffer) override { owners.emplace(buffer->data, buffer); }
+  void visit(const Buffer& buffer) override { owners.try_emplace(buffer->data, buffer); }
+  void visit(const Expr& expr) override {
+    if (expr.reads_memory() || expr.dtype().is_handle()) descend(expr);
+  }
   void visit(const Stmt& stmt) override {
     has_jump |= stmt.as<Jump>() != nullptr;
     descend(stmt);
   }
 };
 
-class Collector : public Visitor {
+class Collector final : public Visitor {
  public:
-  Collector(Analyzer& analyzer, const Stmt& stmt) : analyzer_(analyzer) {
+  Collector(Analyzer& analyzer, const Stmt& stmt, std::optional<std::span<const Buffer>> wanted)
+      : analyzer_(analyzer), wanted_(wanted) {
     Survey survey;
     survey.visit(stmt);
     owners_ = std::move(survey.owners);
     place_.is_certain = !survey.has_jump;
+    visit(stmt);
   }
 
   std::vector<Access> take() { return std::move(accesses_); }
@@ -114,6 +119,12 @@ class Collector : public Visitor {
     const Block* block;
     bool in_init;
   };
+
+  bool is_wanted(const Buffer& buffer) const {
+    return !wanted_ || std::ranges::any_of(*wanted_, [&](const Buffer& other) {
+      return other->data == buffer->data;
+    });
+  }
 
   Expr resolve(const Expr& expr) const { return substitute(expr, values_); }
   bool is_data(const Expr& expr) const {
@@ -277,6 +288,7 @@ class Collector : public Visitor {
 
   void record(const Buffer& buffer, const std::vector<Expr>& indices, const Expr& predicate,
               bool is_write, const Span& span) {
+    if (!is_wanted(buffer) && views_.empty()) return;
     const Saved saved(*this);
     guard(predicate, Position::kValue);
     Access access = start(buffer, is_write, span);
@@ -328,10 +340,11 @@ class Collector : public Visitor {
       access.loops.insert(access.loops.begin() + std::ssize(place_.loops), unknown);
       access.is_certain = false;
     }
-    accesses_.push_back(std::move(access));
+    if (is_wanted(access.buffer)) accesses_.push_back(std::move(access));
   }
 
   Analyzer& analyzer_;
+  std::optional<std::span<const Buffer>> wanted_;
   Access place_;  // The loops, guards and block round the node that is being visited.
   VarMap values_;
   VarSet unknown_vars_;
@@ -344,9 +357,12 @@ class Collector : public Visitor {
 }  // namespace
 
 std::vector<Access> collect_accesses(Analyzer& analyzer, const Stmt& stmt) {
-  Collector collector(analyzer, stmt);
-  collector.visit(stmt);
-  return collector.take();
+  return Collector(analyzer, stmt, std::nullopt).take();
+}
+
+std::vector<Access> collect_accesses(Analyzer& analyzer, const Stmt& stmt,
+                                     std::span<const Buffer> buffers) {
+  return Collector(analyzer, stmt, buffers).take();
 }
 
 void enter(Analyzer& analyzer, const Access& access) {

@@ -33,6 +33,9 @@ struct Access {
 
 /// In program order, with a store after the loads in its value. `analyzer` knows what is outside.
 std::vector<Access> collect_accesses(Analyzer& analyzer, const Stmt& stmt);
+/// Only those to the storage of `buffers`.
+std::vector<Access> collect_accesses(Analyzer& analyzer, const Stmt& stmt,
+                                     std::span<const Buffer> buffers);
 
 /// Binds the access's loops and assumes its guards.
 void enter(Analyzer& analyzer, const Access& access);

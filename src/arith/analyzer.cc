@@ -36,8 +36,8 @@ void Analyzer::Impl::bind(const Var& var, const Range& range) {
   Known known{var, static_cast<int>(variables.size()), {bounds(least).lo, bounds(greatest).hi}};
   known.interval.hi = std::max(known.interval.lo, known.interval.hi);
   const bool is_stable = !range.min.reads_memory() && !range.extent.reads_memory();
-  if (is_stable && !least.is_constant()) known.least = least;
-  if (is_stable && !greatest.is_constant()) known.greatest = greatest;
+  if (is_stable && !least.is_constant()) known.least = std::make_shared<Sum>(least);
+  if (is_stable && !greatest.is_constant()) known.greatest = std::make_shared<Sum>(greatest);
   variables.push_back(std::move(known));
   // The variable has a value only where its range is not empty.
   if (is_stable) assume_not_negative(Sum(extent).add(-1));
@@ -118,7 +118,7 @@ Result or_unknown(const Query& query, Result unknown) {
 }  // namespace
 
 Analyzer::Analyzer() : impl_(std::make_unique<Impl>()) {
-  constexpr size_t kUsualDepth = 8;
+  constexpr size_t kUsualDepth = 16;
   impl_->variables.reserve(kUsualDepth);
 }
 

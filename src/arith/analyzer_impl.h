@@ -32,8 +32,8 @@ struct Analyzer::Impl {
     Var var;
     int rank;  // Where it was first bound. Inner variables rank higher.
     Interval interval;
-    std::optional<Sum> least;  // Only where they are not constants.
-    std::optional<Sum> greatest;
+    std::shared_ptr<const Sum> least;  // Only where they are not constants.
+    std::shared_ptr<const Sum> greatest;
   };
 
   std::vector<Known> variables;  // A later entry hides an earlier one for the same variable.

@@ -26,8 +26,7 @@ void bind_outer_loops(Analyzer& analyzer, const Access& access, size_t depth) {
 }
 
 bool same_place(const Access& a, const Access& b) {
-  return identical(a.indices, b.indices) && identical(a.guards, b.guards) &&
-         std::ranges::equal(a.loops, b.loops, {}, &Iterator::var, &Iterator::var);
+  return a.guards.size() == b.guards.size() && is_part_of(a, b);
 }
 
 /// The elements that an access may touch while its first `depth` loops stand still.
@@ -188,10 +187,15 @@ bool covers(Analyzer& analyzer, const Access& write, const Access& other, const 
 
 OuterBox footprint(Analyzer& analyzer, std::span<const Access> accesses, const Var& loop) {
   const size_t depth = depth_of(accesses[0], loop);
-  OuterBox all{box_of(analyzer, accesses[0], depth)};
-  for (size_t i = 1; i < accesses.size(); ++i) {
-    if (same_place(accesses[i], accesses[i - 1])) continue;
-    const std::vector<Range> box = box_of(analyzer, accesses[i], depth);
+  OuterBox all;
+  bool is_first = true;
+  for (size_t i = 0; i < accesses.size(); ++i) {
+    if (i + 1 < accesses.size() && is_part_of(accesses[i], accesses[i + 1])) continue;
+    std::vector<Range> box = box_of(analyzer, accesses[i], depth);
+    if (std::exchange(is_first, false)) {
+      all.ranges = std::move(box);
+      continue;
+    }
     const Analyzer::Scope scope(analyzer);
     bind_outer_loops(analyzer, accesses[0], depth);
     for (size_t axis = 0; axis < box.size(); ++axis)

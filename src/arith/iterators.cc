@@ -311,6 +311,28 @@ class Relaxer {
   VarSet free_;
 };
 
+/// The range of a sum in which the iterators stand alone and have constant ranges.
+std::optional<Range> plain_tile(Analyzer& analyzer, const Sum& index,
+                                const std::vector<Iterator>& iterators, DType dtype) {
+  Sum fixed;
+  Sum moving{{}, index.constant};
+  for (const Term& term : index.terms) {
+    const Iterator* iterator = find_iterator(iterators, term.base);
+    const auto is_used = [&](const Iterator& other) { return uses(term.base, other.var); };
+    if (iterator ? !iterator->range.min.as<IntImm>() || !iterator->range.extent.as<IntImm>() ||
+                       !term.is_whole()
+                 : !term.base.as<Variable>() && std::ranges::any_of(iterators, is_used)) {
+      return std::nullopt;
+    }
+    (iterator ? moving : fixed).terms.push_back(term);
+  }
+  constexpr int64_t kFar = int64_t{1} << 60;
+  const Interval span = analyzer.bounds(moving);
+  if (!span.within(-kFar, kFar)) return std::nullopt;
+  fixed.constant = span.lo;
+  return Range{analyzer.expr(fixed, dtype), analyzer.expr(Sum{{}, span.hi - span.lo + 1}, dtype)};
+}
+
 }  // namespace
 
 VarMap guess_inverse(Analyzer& analyzer, const std::vector<Expr>& indices,
@@ -347,15 +369,17 @@ bool determines(Analyzer& analyzer, const std::vector<Expr>& indices,
 
 std::optional<Range> relax(Analyzer& analyzer, const Range& index,
                            const std::vector<Iterator>& iterators) {
-  Relaxer relaxer(analyzer, iterators);
   const Sum first = analyzer.sum(index.min);
+  const DType dtype = index.min.dtype() == kInt64 ? kInt64 : kInt32;
+  if (is_int(index.extent, 1)) {
+    if (std::optional<Range> tile = plain_tile(analyzer, first, iterators, dtype)) return tile;
+  }
+  Relaxer relaxer(analyzer, iterators);
   const Expr least = relaxer.extreme(first, false);
   const Expr greatest = relaxer.extreme(
       is_int(index.extent, 1) ? first : analyzer.sum(index.min + index.extent - 1), true);
   if (!least || !greatest) return std::nullopt;
-  const auto typed = [&](const Expr& expr) {
-    return analyzer.expr(analyzer.sum(expr), index.min.dtype() == kInt64 ? kInt64 : kInt32);
-  };
+  const auto typed = [&](const Expr& expr) { return analyzer.expr(analyzer.sum(expr), dtype); };
   return Range{typed(least), typed(greatest - least + 1)};
 }
 

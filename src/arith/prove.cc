@@ -132,8 +132,7 @@ std::vector<Sum> Analyzer::Impl::inequalities_on(const Term& term) {
   const auto symbolic_bound = [&](const Term& digit) -> const Sum* {
     const Known* known = digit.variable() ? find(digit.base) : nullptr;
     if (!known) return nullptr;
-    const std::optional<Sum>& bound = from_below ? known->least : known->greatest;
-    return bound ? &*bound : nullptr;
+    return (from_below ? known->least : known->greatest).get();
   };
 
   for (const Sum& fact : facts) {

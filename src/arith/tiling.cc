@@ -60,6 +60,13 @@ struct Axis {
 
 }  // namespace
 
+bool is_part_of(const Access& a, const Access& b) {
+  return identical(a.indices, b.indices) && a.guards.size() >= b.guards.size() &&
+         std::equal(b.guards.begin(), b.guards.end(), a.guards.begin(),
+                    [](const Expr& x, const Expr& y) { return identical(x, y); }) &&
+         std::ranges::equal(a.loops, b.loops, {}, &Iterator::var, &Iterator::var);
+}
+
 bool have_separate_tiles(Analyzer& analyzer, std::span<const Access* const> accesses,
                          size_t depth) {
   const Access& first = *accesses[0];
@@ -158,12 +165,7 @@ bool are_digits_of(Analyzer& analyzer, const std::vector<Expr>& indices,
 
 bool is_first_visit(const Access& write, const Access& other, size_t depth) {
   const size_t common = other.guards.size();
-  if (!write.in_init || write.guards.size() < common || !identical(write.indices, other.indices) ||
-      !std::ranges::equal(write.loops, other.loops, {}, &Iterator::var, &Iterator::var) ||
-      !std::equal(other.guards.begin(), other.guards.end(), write.guards.begin(),
-                  [](const Expr& a, const Expr& b) { return identical(a, b); })) {
-    return false;
-  }
+  if (!write.in_init || !is_part_of(write, other)) return false;
   VarMap firsts;
   for (size_t i = depth; i < write.loops.size(); ++i) {
     const auto& [var, range] = write.loops[i];

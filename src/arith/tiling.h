@@ -6,6 +6,9 @@
 
 namespace tilewright::arith {
 
+/// Whether `a` is `b` under as many guards or more, as an init is its update.
+bool is_part_of(const Access& a, const Access& b);
+
 /// Whether the iterations of the loop at position `depth - 1` each have a tile of their own.
 bool have_separate_tiles(Analyzer& analyzer, std::span<const Access* const> accesses, size_t depth);
 

@@ -17,15 +17,20 @@ std::optional<Scalar> as_scalar(const Expr& expr) {
   return std::nullopt;
 }
 
-/// Index arithmetic makes small constants all the time, so each thread keeps them.
+/// Index arithmetic makes and copies small constants all the time, so there is one of each.
 Expr index_constant(DType dtype, int64_t value) {
   constexpr int64_t kLeast = -8;
-  constexpr int64_t kCount = 128;
+  constexpr int64_t kCount = 272;
   if (value < kLeast || value >= kLeast + kCount) return {dtype, IntImm{value}};
-  thread_local std::array<Expr, 2 * kCount> kept;
-  Expr& node = kept[2 * (value - kLeast) + (dtype == kInt64 ? 1 : 0)];
-  if (!node) node = {dtype, IntImm{value}};
-  return node;
+  static const auto kept = [] {
+    std::array<Expr, 2 * kCount> nodes;
+    for (int64_t i = 0; i < 2 * kCount; ++i) {
+      nodes[i] = {i % 2 == 0 ? kInt32 : kInt64, IntImm{i / 2 + kLeast}};
+      nodes[i].make_immortal();
+    }
+    return nodes;
+  }();
+  return kept[2 * (value - kLeast) + (dtype == kInt64 ? 1 : 0)];
 }
 
 Expr from_scalar(DType dtype, Scalar value) {
@@ -171,12 +176,15 @@ DType common_type(DType a, DType b) {
 }
 
 Expr binary(BinaryOp op, Expr a, Expr b) {
-  check_operands(op, a.dtype(), b.dtype());
+  if (!a.dtype().is_index() || !b.dtype().is_index() || is_logical(op))
+    check_operands(op, a.dtype(), b.dtype());
   const DType dtype = common_type(a.dtype(), b.dtype());
   if (a.dtype() != dtype) a = cast(dtype, a);
   if (b.dtype() != dtype) b = cast(dtype, b);
-  if (Expr folded = fold_constants(op, a, b)) return folded;
-  if (Expr folded = fold_identity(op, a, b)) return folded;
+  if (as_scalar(a) || as_scalar(b)) {
+    if (Expr folded = fold_constants(op, a, b)) return folded;
+    if (Expr folded = fold_identity(op, a, b)) return folded;
+  }
   return {is_comparison(op) ? kBool.with_lanes(dtype.lanes) : dtype,
           Binary{op, std::move(a), std::move(b)}};
 }

@@ -40,7 +40,7 @@ class Handle {
  public:
   Handle() = default;
   Handle(const Handle& other) noexcept : node_(other.node_) {
-    if (node_) node_->references.fetch_add(1, std::memory_order_relaxed);
+    if (node_ && count() != kImmortal) node_->references.fetch_add(1, std::memory_order_relaxed);
   }
   Handle(Handle&& other) noexcept : node_(std::exchange(other.node_, nullptr)) {}
   Handle& operator=(Handle other) noexcept {
@@ -48,18 +48,27 @@ class Handle {
     return *this;
   }
   ~Handle() {
-    if (node_ && node_->references.fetch_sub(1, std::memory_order_acq_rel) == 1) node_->destroy();
+    // Atomic updates are the dearest part of a handle, and a sole owner needs none.
+    const uint32_t owners = node_ ? count() : kImmortal;
+    if (owners == 1 ||
+        (owners != kImmortal && node_->references.fetch_sub(1, std::memory_order_acq_rel) == 1))
+      node_->destroy();
   }
 
   explicit operator bool() const { return node_ != nullptr; }
   /// Whether both point to the same node.
   bool is(const Handle& other) const { return node_ == other.node_; }
   const Node* node() const { return node_; }
+  /// Keeps a node that has no other owner yet for ever, so that sharing it costs nothing.
+  void make_immortal() const { node_->references = kImmortal; }
 
  protected:
   explicit Handle(const Node* adopted) : node_(adopted) {}
 
  private:
+  static constexpr uint32_t kImmortal = 0;
+  uint32_t count() const { return node_->references.load(std::memory_order_acquire); }
+
   const Node* node_ = nullptr;
 };
 

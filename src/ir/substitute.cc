@@ -1,4 +1,6 @@
 // Replacing variables and buffers, and copying trees.
+#include <algorithm>
+
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/visit.h"
 
@@ -12,7 +14,11 @@ class Substituter : public Mutator {
 
   Expr mutate(const Expr& expr) override {
     if (!expr.as<Variable>()) return descend(expr);
-    const auto found = values_.find(Var::from(expr));
+    constexpr size_t kFew = 8;
+    const auto found =
+        values_.size() <= kFew
+            ? std::ranges::find_if(values_, [&](const auto& entry) { return expr.is(entry.first); })
+            : values_.find(Var::from(expr));
     return found == values_.end() ? expr : cast(expr.dtype(), found->second);
   }
 

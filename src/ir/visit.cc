@@ -236,6 +236,7 @@ bool uses(const Stmt& stmt, const Var& var) {
 }
 
 bool uses_any(const Expr& expr, const VarSet& vars) {
+  if (vars.empty()) return false;
   return any_node(expr, [&](const Expr& node) {
     return node.as<Variable>() && vars.contains(Var::from(node));
   });

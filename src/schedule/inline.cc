@@ -137,8 +137,7 @@ void require_reads_in_domain(const Dataflow& flow, const BlockAt& block, const S
         anywhere.loops.emplace_back(Iterator{Var("element", extent.dtype()), range(extent)}).var);
   }
   if (!block->body.as<Store>()->value.reads_memory() || stays_inside(anywhere)) return;
-  for (const Access& read :
-       accesses_to(buffer, arith::collect_accesses(analyzer, flow.scope()->body))) {
+  for (const Access& read : arith::collect_accesses(analyzer, flow.scope()->body, {&buffer, 1})) {
     if (!read.is_write && !stays_inside(read))
       refuse("cannot prove that {} writes every element of {} that is read", block, buffer);
   }

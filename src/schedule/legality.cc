@@ -24,16 +24,21 @@ bool is_touched_outside(const Place& root, const Stmt& skipped, const Buffer& bu
 void require_independent(const LoopAt& loop, const Touches* only) {
   if (is_int(loop->extent, 1)) return;
   Analyzer analyzer = loop.context();
-  const Accesses all = arith::collect_accesses(analyzer, loop.stmt());
-  for (const Buffer& buffer : touches_of(loop.stmt()).writes) {
-    if (only && !only->touches(buffer)) continue;
-    const Accesses accesses = accesses_to(buffer, all);
+  std::vector<Buffer> written = touches_of(loop.stmt()).writes;
+  std::erase_if(written, [&](const Buffer& buffer) { return only && !only->touches(buffer); });
+  Accesses all = arith::collect_accesses(analyzer, loop.stmt(), written);
+  for (const Buffer& buffer : written) {
+    const auto others = std::ranges::stable_partition(
+        all, [&](const Access& access) { return access.buffer->data == buffer->data; });
+    const std::span<const Access> accesses(all.begin(), others.begin());
     if (accesses.empty()) {
       refuse("{} passes {} to a call, and no block declares what it does", loop, buffer);
     }
     if (is_private(analyzer, loop, accesses)) continue;
     if (arith::iterations_are_disjoint(analyzer, accesses, loop->var)) continue;
-    if (loop->thread.starts_with("threadIdx") && is_accumulator(accesses, loop->var)) continue;
+    if (loop->thread.starts_with("threadIdx") &&
+        is_accumulator({accesses.begin(), accesses.end()}, loop->var))
+      continue;
     refuse("cannot prove that the iterations of {} touch different elements of {}", loop, buffer);
   }
 }
@@ -148,7 +153,7 @@ VarSet threads_sharing(const Place& place, const std::vector<Buffer>& buffers) {
   return threads;
 }
 
-bool is_private(Analyzer& analyzer, const LoopAt& loop, const Accesses& accesses) {
+bool is_private(Analyzer& analyzer, const LoopAt& loop, std::span<const Access> accesses) {
   const Buffer& buffer = accesses.front().buffer;
   const std::optional<BlockAt> owner = allocator_of(loop, buffer);
   return owner && !is_touched_outside(*owner, loop.stmt(), buffer) &&
@@ -446,7 +451,7 @@ bool is_self_contained(const Place& place, const Buffer& buffer) {
       if (iter.kind == IterKind::kReduce) analyzer.assume(gt(iter.domain.extent, 0));
     }
   });
-  Accesses accesses = accesses_to(buffer, arith::collect_accesses(analyzer, place.stmt()));
+  Accesses accesses = arith::collect_accesses(analyzer, place.stmt(), {&buffer, 1});
   // A block's word is taken for what its calls write.
   for (Access& access : accesses) {
     if (access.is_opaque && access.is_write) {

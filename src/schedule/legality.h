@@ -29,7 +29,7 @@ bool share_storage(const For& loop, const Buffer& buffer);
 VarSet threads_sharing(const Place& place, const std::vector<Buffer>& buffers);
 /// Whether `buffer` is a temporary that no iteration of `loop` shares with anything else.
 /// `accesses` are all of those to it under the loop.
-bool is_private(Analyzer& analyzer, const LoopAt& loop, const Accesses& accesses);
+bool is_private(Analyzer& analyzer, const LoopAt& loop, std::span<const Access> accesses);
 /// No iteration of `loop` depends on another. Threads of a block may share a reduction.
 void require_independent_iterations(const LoopAt& loop);
 /// The same, for each concurrent loop round a block that an edit has put in `func`.

@@ -98,7 +98,7 @@ std::vector<Var> split(State& state, const LoopAt& loop, Factors factors, bool p
   Stmt body = substitute(loop->body, {{loop->var, index}});
   const Expr in_range = lt(index, loop->extent);
   if (!disable_predication && !analyzer.proves(in_range)) body = restrict_to(body, in_range);
-  body = simplify_bindings(analyzer, body);
+  body = simplify_bindings(analyzer, body, vars);
   for (size_t i = vars.size(); i-- > 0;) {
     body = For{.var = vars[i],
                .min = constant(dtype, 0),

@@ -144,7 +144,7 @@ Range clip(Analyzer& analyzer, const Range& span, const Range& limits) {
 
 std::optional<Box> box_touched(const Place& place, const Buffer& buffer, bool is_write) {
   Analyzer analyzer = place.context();
-  Accesses accesses = accesses_to(buffer, arith::collect_accesses(analyzer, place.stmt()));
+  Accesses accesses = arith::collect_accesses(analyzer, place.stmt(), {&buffer, 1});
   std::erase_if(accesses, [&](const Access& access) { return access.is_write != is_write; });
   if (accesses.empty()) return std::nullopt;
   if (accesses[0].buffer != buffer) return whole_region(buffer).ranges;

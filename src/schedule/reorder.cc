@@ -71,9 +71,8 @@ std::vector<Var> carriers(Analyzer& analyzer, const std::vector<LoopAt>& band,
 
 void require_permutable(const std::vector<LoopAt>& band, const std::vector<LoopAt>& order) {
   Analyzer analyzer = band[0].context();
-  const Accesses all = arith::collect_accesses(analyzer, band[0].stmt());
   for (const Buffer& buffer : touches_of(band[0].stmt()).writes) {
-    const Accesses accesses = accesses_to(buffer, all);
+    const Accesses accesses = arith::collect_accesses(analyzer, band[0].stmt(), {&buffer, 1});
     if (accesses.empty()) refuse("no block under {} declares how a call uses {}", band[0], buffer);
     const std::vector<Var> before = carriers(analyzer, band, accesses);
     std::vector<Var> after;

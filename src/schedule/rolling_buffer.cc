@@ -89,7 +89,7 @@ void require_made_before(const Place& nest, const Buffer& buffer, const Var& loo
                          const Expr& is_in_overlap) {
   Analyzer analyzer = nest.context();
   analyzer.assume(ge(loop, 1));
-  for (Access skipped : accesses_to(buffer, arith::collect_accesses(analyzer, nest.stmt()))) {
+  for (Access skipped : arith::collect_accesses(analyzer, nest.stmt(), {&buffer, 1})) {
     if (!skipped.is_write) continue;
     Access before = skipped;
     const VarMap earlier{{loop, loop - 1}};

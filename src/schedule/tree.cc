@@ -28,7 +28,9 @@ Id identity(const Stmt& stmt) {
 bool search(const Stmt& stmt, Id id, std::vector<const Stmt*>& path) {
   path.push_back(&stmt);
   bool found = identity(stmt) == id;
-  if (!found) {
+  if (const auto* loop = stmt.as<For>()) {
+    found = found || search(loop->body, id, path);
+  } else if (!found) {
     for_each_child(stmt, [&](const Stmt& child) { found = found || search(child, id, path); });
   }
   if (!found) path.pop_back();
@@ -138,6 +140,13 @@ void for_each_child(const Stmt& stmt, FunctionRef<void(const Stmt&)> f) {
 
 Stmt map_children(const Stmt& stmt, FunctionRef<Stmt(const Stmt&)> f) {
   if (stmt.as<Store>()) return stmt;
+  if (const auto* loop = stmt.as<For>()) {
+    Stmt body = f(loop->body);
+    if (body.is(loop->body)) return stmt;
+    For copy = *loop;
+    copy.body = std::move(body);
+    return copy;
+  }
   std::vector<Stmt> children;
   bool changed = false;
   for_each_child(stmt, [&](const Stmt& child) {
@@ -331,16 +340,21 @@ Expr within(Analyzer& analyzer, const Expr& value, const Range& range) {
                             logical_and(le(range.min, value), lt(value, range.min + range.extent)));
 }
 
-Stmt simplify_bindings(Analyzer& analyzer, const Stmt& stmt) {
+Stmt simplify_bindings(Analyzer& analyzer, const Stmt& stmt, std::span<const Var> changed) {
   if (const auto* original = stmt.as<Block>()) {
     Block block = *original;
-    for (IterVar& iter : block.iters) iter.binding = analyzer.simplify(iter.binding);
+    for (IterVar& iter : block.iters) {
+      const auto is_used = [&](const Var& var) { return uses(iter.binding, var); };
+      if (changed.empty() || std::ranges::any_of(changed, is_used))
+        iter.binding = analyzer.simplify(iter.binding);
+    }
     block.predicate = simplify_predicate(analyzer, block.predicate);
     return block;
   }
   const Analyzer::Scope scope(analyzer);
   if (const auto* loop = stmt.as<For>()) analyzer.bind(*loop);
-  return map_children(stmt, [&](const Stmt& child) { return simplify_bindings(analyzer, child); });
+  return map_children(
+      stmt, [&](const Stmt& child) { return simplify_bindings(analyzer, child, changed); });
 }
 
 Block substitute_inside(Block block, const VarMap& values) {

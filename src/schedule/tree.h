@@ -173,7 +173,8 @@ Expr simplify_predicate(Analyzer& analyzer, const Expr& predicate);
 /// The parts of "`value` is in `range`" that are not proved, or null.
 Expr within(Analyzer& analyzer, const Expr& value, const Range& range);
 /// Simplifies the bindings and predicates of the outermost blocks in `stmt`.
-Stmt simplify_bindings(Analyzer& analyzer, const Stmt& stmt);
+/// With `changed`, only the bindings that use one of those loops.
+Stmt simplify_bindings(Analyzer& analyzer, const Stmt& stmt, std::span<const Var> changed = {});
 /// Substitutes in everything that is inside a block: its regions, views, init and body.
 Block substitute_inside(Block block, const VarMap& values);
 /// A new buffer like `buffer`, compact and with storage of its own.
