@@ -81,8 +81,13 @@ void require_permutable(const std::vector<LoopAt>& band, const std::vector<LoopA
     }
     if (after == before) continue;
     const auto is_index = [&](const Var& var) { return uses_in_any(accesses[0].indices, var); };
-    if (std::ranges::none_of(before, is_index) && is_commutative(accesses)) {
-      const auto init = std::ranges::find_if(accesses, &Access::in_init);
+    const auto init = std::ranges::find_if(accesses, &Access::in_init);
+    // A loop that the init's guards do not hold to its first iteration starts the sum afresh.
+    const auto restarts = [&](const Var& var) {
+      return init != accesses.end() && !uses_in_any(init->guards, var);
+    };
+    if (std::ranges::none_of(before, is_index) && std::ranges::none_of(before, restarts) &&
+        is_commutative(accesses)) {
       if (init == accesses.end()) continue;
       BlockAt block = locate(band[0].func, init->block->id);
       while (!block->init) block = block.scope();

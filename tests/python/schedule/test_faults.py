@@ -46,6 +46,26 @@ equal = np.testing.assert_array_equal
 # ------------------------------------------------------------------------- Regions and lifetimes
 
 
+def test_a_loop_that_repeats_a_sum_stays_outside_it():
+    sch, (i, again, k) = start(
+        """
+@T.prim_func
+def main(A: T.Buffer((4, 6), "float32"), B: T.Buffer((4,), "float32")):
+    for i, again, k in T.grid(4, 3, 6):
+        with T.block("B"):
+            vi, vk = T.axis.remap("SR", [i, k])
+            with T.init():
+                B[vi] = 0.0
+            B[vi] += A[vi, vk]
+""",
+        "B",
+    )
+    with pytest.raises(tw.ScheduleError, match="keeps the order"):
+        sch.reorder(k, again)
+    sch.reorder(again, i)
+    equal(result(tw.compile(sch), values(4, 6), shape=4), values(4, 6).sum(1))
+
+
 @pytest.mark.parametrize("n", [0, 1, 7, 8, 9, 31])
 def test_a_symbolic_chain_writes_every_element(n):
     steps = zip("BCD", "ABC", strict=True)
