@@ -242,6 +242,23 @@ class Traversal : public Visitor {
   nb::handle after_;
 };
 
+/// Replaces each node by what Python returns for it, children first.
+class Rewriting : public Mutator {
+ public:
+  explicit Rewriting(nb::handle function) : function_(function) {}
+  using Mutator::mutate;
+  Expr mutate(const Expr& expr) override { return expr_from(function_(descend(expr))); }
+  Stmt mutate(const Stmt& stmt) override {
+    const nb::object result = function_(descend(stmt));
+    if (!nb::isinstance<Stmt>(result))
+      fail(ErrorKind::kArgument, "a statement can only be replaced by a statement");
+    return nb::cast<Stmt>(result);
+  }
+
+ private:
+  nb::handle function_;
+};
+
 template <class Node>
 void bind_traversals(nb::module_& module) {
   module.def(
@@ -250,6 +267,10 @@ void bind_traversals(nb::module_& module) {
         Traversal(before, after).visit(root);
       },
       "root"_a, "before"_a = nb::none(), "after"_a = nb::none());
+  module.def(
+      "rewrite",
+      [](const Node& root, nb::handle function) { return Rewriting(function).mutate(root); },
+      "root"_a, "function"_a);
   module.def(
       "substitute",
       [](const Node& root, const nb::dict& mapping) {

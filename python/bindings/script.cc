@@ -100,7 +100,8 @@ void bind_builtin(nb::module_& module) {
                                         "A call that has a meaning only inside a script.")
       .def("__repr__",
            [](const Shared<script::Directive>& self) { return "T." + self->name + "(...)"; });
-  nb::class_<MacroObject>(module, "Macro", "Statements that a script includes by calling this.");
+  nb::class_<MacroObject>(module, "Macro").doc() =
+      "Statements that a script includes by calling this.";
   nb::class_<Builtin>(module, "Builtin", "`T`, or something that it provides.")
       .def(
           "__init__", [](Builtin* self, bool is_tirx) { new (self) Builtin{"", is_tirx}; },

@@ -9,6 +9,8 @@ namespace {
 bool has_affine_binding(const BlockAt& block) {
   const std::vector<Expr> bindings = bindings_of(*block);
   std::vector<Iterator> loops = iterators_of(block.loops());
+  if (bindings.empty()) return loops.empty();
+  if (block->predicate && block->predicate.reads_memory()) return false;
   std::erase_if(loops, [&](const Iterator& loop) { return !uses_in_any(bindings, loop.var); });
   Analyzer analyzer = block.context();
   analyzer.assume(block->predicate);

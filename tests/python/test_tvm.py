@@ -198,3 +198,11 @@ def test_fixed_point_product_per_axis(shifts_left, expected):
     values = np.array([101], "int32")
     tw.compile(scale)(values)
     assert values[0] == expected
+
+
+def test_structural_map_replaces_nodes():
+    x = tvm.te.var("x")
+    mapped = tvm.ffi.structural_map(x * 3 + x, (tvm.ir.Var, lambda var: var + 1))
+    tvm.ir.assert_structural_equal(mapped, (x + 1) * 3 + (x + 1))
+    with pytest.raises(TypeError, match="only be replaced by a statement"):
+        tvm.ffi.structural_map(tvm.tirx.Evaluate(x), (tvm.tirx.Evaluate, lambda node: 1))

@@ -44,6 +44,7 @@ _IR |= {"Array": list, "Map": dict, "BaseFunc": _core.PrimFunc, "PrimExpr": _cor
 _IR |= {"TensorLoad": _core.BufferLoad, "TensorRegion": _core.BufferRegion}
 
 _SCHEDULE = _take(schedule, " ".join(schedule.__all__)) | _take(_core, "CachedFlags")
+_SCHEDULE |= {"SBlockDependenceInfo": schedule.Schedule}
 _TIR = _NODES | _SCHEDULE | _take(te, "comm_reducer max min sum")
 _TIR |= _take(_structure, "convert decl_buffer expr_deep_equal renew_defs")
 _FUNCTOR = _take(_structure, "post_order_visit pre_order_visit renew_defs") | _take(
@@ -69,7 +70,7 @@ def _tir(is_tirx: bool) -> dict[str, Names | ModuleType]:
         "": everything | {"build": _runtime.build},
         **dict.fromkeys((".buffer", ".expr", ".function", ".op", ".stmt"), everything),
         ".analysis": _take(_structure, "expr_deep_equal verify_well_formed"),
-        **dict.fromkeys((".block_scope", ".sblock_scope"), _SCHEDULE),
+        **dict.fromkeys((".block_scope", ".sblock_dependence_info", ".sblock_scope"), _SCHEDULE),
         ".stmt_functor": _FUNCTOR,
         **{
             f".schedule{part}": _SCHEDULE
@@ -108,8 +109,8 @@ MODULES: dict[str, Names | ModuleType] = {
         "InternalError": _core.Error,
         "TVMError": _core.Error,
     },
-    ".ffi": _EQUALITY | _take(_structure, "WalkOrder WalkResult structural_walk"),
-    **dict.fromkeys((".ir", ".ir.base", ".ir.expr", ".ir.module"), _IR),
+    ".ffi": _EQUALITY | _take(_structure, "WalkOrder WalkResult structural_map structural_walk"),
+    **dict.fromkeys((".ir", ".ir.base", ".ir.expr", ".ir.function", ".ir.module"), _IR),
     ".ir.transform": _PASSES,
     ".nd": _TENSORS,
     **dict.fromkeys((".prim", ".prim.expr", ".prim.op", ".ir.prim"), _TIR | _language(True)),

@@ -67,16 +67,37 @@ class WalkResult(enum.IntEnum):
     SKIP = 1
 
 
-def structural_walk(root: Any, callbacks: Any = (), *, order: str | WalkOrder = "post") -> None:
-    """Calls, for each statement and expression, the first (type, function) pair that fits it."""
+def _dispatcher(callbacks: Any) -> Callable[[Any], Any]:
+    """Calls the first (type, function) pair that fits a node. If none does, gives the node."""
     if callable(callbacks):
         callbacks = (object, callbacks)
     is_pair = len(callbacks) == 2 and callable(callbacks[1])
     pairs = [callbacks] if is_pair else callbacks
 
-    def visit(node: Any) -> bool:
+    def dispatch(node: Any) -> Any:
         function = next((function for types, function in pairs if isinstance(node, types)), None)
-        return function is None or function(node) is not WalkResult.SKIP
+        return node if function is None else function(node)
+
+    return dispatch
+
+
+def structural_map(root: Any, callbacks: Any = (), *, order: str | WalkOrder = "post") -> Any:
+    """Replaces each statement and expression by what its callback returns, children first."""
+    if order not in ("post", WalkOrder.POSTORDER):
+        raise _core.ArgumentError(f'order is {order!r}, but must be "post"')
+    if isinstance(root, list | tuple):
+        return [structural_map(item, callbacks) for item in root]
+    if isinstance(root, PrimFunc):
+        return root.with_body(structural_map(root.body, callbacks))
+    return _core.rewrite(root, _dispatcher(callbacks))
+
+
+def structural_walk(root: Any, callbacks: Any = (), *, order: str | WalkOrder = "post") -> None:
+    """Calls back for each statement and expression."""
+    dispatch = _dispatcher(callbacks)
+
+    def visit(node: Any) -> bool:
+        return dispatch(node) is not WalkResult.SKIP
 
     start = root.body if isinstance(root, PrimFunc) else root
     if order in ("pre", WalkOrder.PREORDER):

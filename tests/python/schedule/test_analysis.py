@@ -147,6 +147,12 @@ def main(A: T.Buffer((8,)), C: T.Buffer((8,))):
     assert flags(narrow, "root") == CachedFlags(True, True, False)
 
 
+def test_dependences_without_a_schedule():
+    func = dense(4, 4, 4)
+    root = tvm.s_tir.SBlockDependenceInfo(func).get_sref(func.body)
+    assert root.stmt.same_as(func.body) and root.parent is None
+
+
 def test_an_argument_that_names_nothing_is_a_lookup_error():
     schedule, block = start(dense(4, 4, 4))
     for step in (
