@@ -83,6 +83,11 @@ class Canonicalizer : public Mutator {
         [&](For loop) -> Stmt {
           const Analyzer::Scope scope(analyzer_);
           const Range bounds{loop.min, loop.extent};
+          // A symbolic loop is the same whichever type it counts in.
+          if (loop.var.dtype() == kInt64 && !as_int(loop.extent)) {
+            const Var counter(loop.var.name());
+            loop.body = substitute(loop.body, {{std::exchange(loop.var, counter), counter}});
+          }
           loop.min = index(loop.min);
           loop.extent = index(loop.extent);
           loop.step = index(loop.step ? loop.step : integer(1));

@@ -12,7 +12,14 @@ class Division {
   Division(const BlockAt& block, const std::vector<LoopAt>& loops, bool preserve_unit_iters)
       : block_(block), analyzer_(block.context()), preserves_units_(preserve_unit_iters) {
     analyzer_.keep_unit_variables(preserve_unit_iters);
-    for (const LoopAt& loop : loops) inner_loops_.insert(loop->var);
+    Block contents = *block;
+    contents.iters.clear();
+    contents.predicate = {};
+    const Stmt inside = std::move(contents);
+    for (const LoopAt& loop : loops) {
+      if (uses(inside, loop->var)) refuse("{} uses {} other than through its axes", block, loop);
+      inner_loops_.insert(loop->var);
+    }
     for (const LoopAt& loop : block.loops()) {
       if (!inner_loops_.contains(loop->var)) outer_loops_.insert(loop->var);
     }

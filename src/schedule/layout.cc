@@ -66,7 +66,7 @@ class Padding {
       return !stmt || (stmt.as<Store>() && stmt.as<Store>()->buffer == buffer_);
     };
     if (old.empty() || loops.size() < old.size() || block->predicate || value_.reads_memory() ||
-        !only_stores(block->init) || !only_stores(block->body)) {
+        !block->matches.empty() || !only_stores(block->init) || !only_stores(block->body)) {
       return false;
     }
     VarSet replaced;

@@ -206,3 +206,21 @@ def test_structural_map_replaces_nodes():
     tvm.ir.assert_structural_equal(mapped, (x + 1) * 3 + (x + 1))
     with pytest.raises(TypeError, match="only be replaced by a statement"):
         tvm.ffi.structural_map(tvm.tirx.Evaluate(x), (tvm.tirx.Evaluate, lambda node: 1))
+
+
+def test_a_fused_symbolic_loop_equals_one_that_counts_in_int32():
+    text = """
+@T.prim_func
+def f(a: T.handle, n: T.int32):
+    A = T.match_buffer(a, (16, n))
+    for {}:
+        with T.block("A"):
+            vi = T.axis.spatial(16, {})
+            vj = T.axis.spatial(n, {})
+            A[vi, vj] = 0
+"""
+    schedule = tw.Schedule(tvm.script.from_source(text.format("i, j in T.grid(16, n)", "i", "j")))
+    schedule.fuse(*schedule.get_loops("A"))
+    for binding, is_equal in (("x % n", True), ("x % 16", False)):
+        fused = tvm.script.from_source(text.format("x in range(n * 16)", "x // n", binding))
+        assert tvm.ir.structural_equal(schedule.mod["main"], fused) == is_equal

@@ -1,0 +1,42 @@
+"""Blocks with no axes, or with views of their own."""
+
+import pytest
+from checks import check
+
+import tilewright as tw
+
+BARE = """
+@T.prim_func
+def main(A: T.Buffer((6,)), C: T.Buffer((6,))):
+    for i in range(6):
+        with T.block("C"):
+            C[i] = A[i]
+"""
+
+VIEWING = """
+@T.prim_func
+def main(A: T.Buffer((6,)), C: T.Buffer((6,))):
+    B = T.alloc_buffer((6,))
+    for i in range(6):
+        with T.block("B"):
+            v = T.axis.spatial(6, i)
+            element = T.match_buffer(A[v], (), offset_factor=1)
+            B[v] = element[()]
+    for i in range(6):
+        with T.block("C"):
+            v = T.axis.spatial(6, i)
+            C[v] = B[v]
+"""
+
+
+def test_blockize_refuses_a_block_that_uses_its_loop():
+    schedule = tw.Schedule(tw.script.from_source(BARE))
+    with pytest.raises(tw.ScheduleError, match="other than through its axes"):
+        schedule.blockize(schedule.get_loops("C")[0])
+
+
+def test_padding_after_a_block_with_a_view():
+    func = tw.script.from_source(VIEWING)
+    schedule = tw.Schedule(func, debug_mask="all")
+    schedule.transform_layout("B", "B", lambda i: (i // 4, i % 4), pad_value=0.0)
+    check(schedule, func)
