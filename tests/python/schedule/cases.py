@@ -172,9 +172,7 @@ LOOPS = {
     "fuse": Case(MATMUL, "s.fuse(Ci, Cj, Ck)"),
     "fuse_split_parallel": Case(CHAIN, "a, b = s.split(s.fuse(Bi, Bj), [None, 7]); s.parallel(a)"),
     "fuse_tails": Case(CHAIN, TILE_5 + "s.parallel(s.fuse(i0, j0)); s.vectorize(s.fuse(i1, j1))"),
-    "fuse_symbolic": Case(
-        chain("m", "n"), "s.parallel(s.fuse(Bi, Bj))", differs="the product needs 64 bits"
-    ),
+    "fuse_symbolic": Case(chain("m", "n"), "s.parallel(s.fuse(Bi, Bj))"),
     "fuse_symbolic_split": Case(
         matmul("m", "n"),
         "a, b = s.split(s.fuse(Ci, Cj), [None, 4]); s.parallel(a); s.reorder(Ck, b)",
@@ -412,6 +410,7 @@ CACHES = {
         ),
         "s.cache_write(B, 0, 'local', [C])",
         "whole box",
+        UNSOUND,
     ),
     "cache_write_two_writers": Case(
         MATMUL, "s.decompose_reduction(C, Ci); s.cache_write(C, 0, 'local')", "more than one writer"
@@ -436,6 +435,7 @@ CACHES = {
     "reindex_cache_read_ragged": Case(
         pair("B[vi] = A[vi]", "C[vi] = B[vi] - B[0]", [6], [6], [6]),
         "s.compute_at(B, Ci); s.reindex_cache_read(B, 0, 'local', lambda i: (i,))",
+        differs="TVM's copy uses a loop variable outside its loop",
     ),
     "reindex_cache_read_collides": Case(
         CHAIN, "s.reindex_cache_read(C, 0, 'local', lambda i, j: (i + j,))", "one to one", UNSOUND
@@ -466,6 +466,7 @@ CACHES = {
         "s.compute_at(B, Ci); s.reverse_compute_at(D, Cj, preserve_unit_loops=True); "
         "a, b = s.split(s.get_loops(D)[2], [None, 16]); s.compute_at(C, a); s.rolling_buffer(C, 0)",
         "makes all of `B` that it reads",
+        "TVM accepts it, without that proof",
     ),
     "rolling_buffer_at_root": Case(CONV, "s.rolling_buffer(P, 0)", "share no loop"),
     "rolling_buffer_parallel": Case(
