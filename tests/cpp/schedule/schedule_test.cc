@@ -47,9 +47,10 @@ TEST(Schedule, TilesAndPacksPrimeExtents) {
   const Loops loops = *sch.get_loops(block);
   const BlockRV tile = *sch.cache_write(block, 0, "local");
   const BlockRV pack = *sch.cache_read(block, 1, "global");
-  *sch.transform_layout(block, read_buffer(1), IndexMap::from(2, [](const std::vector<Expr>& x) {
-                          return std::vector{floordiv(x[1], 32), x[0], floormod(x[1], 32)};
-                        }));
+  const IndexMap panels = IndexMap::from(2, [](const std::vector<Expr>& x) {
+    return std::vector{floordiv(x[1], 32), x[0], floormod(x[1], 32)};
+  });
+  *sch.run("transform_layout", block, read_buffer(1), panels, Value(), /*assume_injective=*/true);
   const Loops i = *sch.split(loops[0], {std::nullopt, 6});
   const Loops j = *sch.split(loops[1], {std::nullopt, 2, *sch.sample_categorical({16}, {1})});
   *sch.reorder({j[0], i[0], loops[2], i[1], j[1], j[2]});
