@@ -86,8 +86,14 @@ class Move {
       require_single_visit(moved, moved.loops());
       require_init_comes_first(moved);
     }
+    // An early pass over unfinished inputs is overwritten later, but must not use them as
+    // addresses.
+    const bool follows_data = std::ranges::any_of(own_, [](const Access& access) {
+      return !access.is_opaque &&
+             (!access.is_certain || std::ranges::any_of(access.indices, &Expr::reads_memory));
+    });
     for (const auto& [buffer, box] : inputs) {
-      if ((is_piecemeal || (inputs.size() > 1 && !holds(*narrowest, box))) &&
+      if ((is_piecemeal || follows_data || (inputs.size() > 1 && !holds(*narrowest, box))) &&
           !is_self_contained(locate(draft.func(), loop_->var), buffer)) {
         refuse("cannot prove that each iteration of {} finishes the part of {} that {} would read",
                loop_, buffer, block_);

@@ -71,6 +71,10 @@ void pad_einsum(State& state, const BlockAt& block, const Ints& padding) {
     if (padding[i] < 1 || padding[i] > 1 << 20)
       refuse("the padding {} is not from 1 to 2^20", padding[i]);
     if (analyzer.proves_equal(floormod(iter.domain.extent, padding[i]), integer(0))) continue;
+    if (iter.kind != IterKind::kReduce &&
+        !uses_in_any(block->body.as<Store>()->indices, iter.var)) {
+      refuse("padding {} would repeat {}, whose output it does not index", iter.var, block);
+    }
     if (iter.kind == IterKind::kReduce) {
       const std::optional<Update> update = match_update(block->body);
       if (!update || !as_binary(update->stores[0]->value, BinaryOp::kAdd) ||

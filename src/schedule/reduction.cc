@@ -155,6 +155,9 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
   require_settled_inputs(flow, flow.stage(block));
   const VarSet reducing = reduction_loops(block, loop);
   const std::vector<LoopAt> loops = block.loops();
+  for (const LoopAt& outer : loops) {
+    if (as_int(outer->extent).value_or(1) < 1) refuse("{} never runs", outer);
+  }
   require_affine_bindings(loops[0], reducing);
   require_single_visit(block, loops);
   require_init_comes_first(block);

@@ -66,6 +66,55 @@ def main(A: T.Buffer((4, 6), "float32"), B: T.Buffer((4,), "float32")):
     equal(result(tw.compile(sch), values(4, 6), shape=4), values(4, 6).sum(1))
 
 
+def test_an_axis_that_indexes_nothing_is_not_padded():
+    sch, _ = start(row_sum(), "B")
+    sch.transform_block_layout("B", lambda i, k: (k, i % 6, i // 6))
+    with pytest.raises(tw.ScheduleError, match="would repeat"):
+        sch.pad_einsum("B", [1, 1, 4])
+
+
+def test_an_empty_nest_is_not_factored():
+    sch, (i, k) = start(
+        """
+@T.prim_func
+def main(A: T.Buffer((0, 6), "float32"), B: T.Buffer((0,), "float32")):
+    for i, k in T.grid(0, 6):
+        with T.block("B"):
+            vi, vk = T.axis.remap("SR", [i, k])
+            with T.init():
+                B[vi] = 0.0
+            B[vi] += A[vi, vk]
+""",
+        "B",
+    )
+    outer, inner = sch.split(k, [2, 3])
+    sch.fuse(i, outer)
+    with pytest.raises(tw.ScheduleError, match="never runs"):
+        sch.rfactor(inner, 0)
+
+
+def test_an_unfinished_table_is_not_used_for_addresses():
+    sch, (i,) = start(
+        """
+@T.prim_func
+def main(A: T.Buffer((8,), "float32"), B: T.Buffer((3, 8), "float32")):
+    Order = T.alloc_buffer((8,), "int32")
+    for i in range(8):
+        with T.block("Order"):
+            vi = T.axis.spatial(8, i)
+            Order[vi] = 7 - vi
+    for r in range(3):
+        with T.block("B"):
+            vr = T.axis.spatial(3, r)
+            for j in range(8):
+                B[vr, j] = A[Order[j]]
+""",
+        "Order",
+    )
+    with pytest.raises(tw.ScheduleError, match="finishes the part"):
+        sch.reverse_compute_at("B", i)
+
+
 @pytest.mark.parametrize("n", [0, 1, 7, 8, 9, 31])
 def test_a_symbolic_chain_writes_every_element(n):
     steps = zip("BCD", "ABC", strict=True)
