@@ -162,7 +162,8 @@ Buffer Mutator::mutate(const Buffer& buffer) {
   edit(fields.shape);
   edit(fields.strides);
   edit(fields.elem_offset);
-  return rebuilt_[buffer] = edit.changed ? Buffer(std::move(fields)) : buffer;
+  if (!edit.changed) return rebuilt_[buffer] = buffer;
+  return rebuilt_[buffer] = Buffer(std::move(fields));
 }
 
 Expr Mutator::descend(const Expr& expr) {
