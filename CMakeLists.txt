@@ -12,7 +12,8 @@ include(cmake/Layers.cmake)
 
 # Each layer sees the headers of the layers that it depends on, and no others.
 tilewright_layer(support)
-tilewright_layer(runtime DEPENDS support)
+tilewright_layer(simulator DEPENDS support)
+tilewright_layer(runtime DEPENDS simulator)
 tilewright_layer(ir DEPENDS runtime)
 tilewright_layer(arith DEPENDS ir)
 tilewright_layer(script DEPENDS arith)

@@ -1,7 +1,7 @@
 # The worker has none of the compiler in it, so it starts in a millisecond. The library looks for it
 # in its own folder.
 add_executable(tilewright-worker worker.cc)
-target_link_libraries(tilewright-worker PRIVATE tilewright_support tilewright_runtime)
+target_link_libraries(tilewright-worker PRIVATE tilewright_support tilewright_simulator tilewright_runtime)
 add_dependencies(tilewright tilewright-worker)
 
 add_executable(tilewright-command main.cc commands.cc npy.cc)

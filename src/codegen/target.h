@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "tilewright/support/gpu.h"
 
 namespace tilewright {
 
@@ -16,6 +19,8 @@ struct Target {
   int threads = 1;
   int64_t l1_bytes = 32 << 10;  // The data caches of one core.
   int64_t l2_bytes = 256 << 10;
+  /// Present if kernels run on a GPU. The members above then describe the code that launches them.
+  std::optional<Gpu> gpu;
 
   /// This machine, with the threads that this process may use.
   static Target host();

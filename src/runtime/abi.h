@@ -16,6 +16,26 @@ union Slot {
 /// 0 is success. A positive value n means that the assertion `Image::messages[n - 1]` failed.
 using Status = int32_t;
 inline constexpr Status kOutOfMemory = -1;
+/// A request to the device failed. The runtime has kept the reason.
+inline constexpr Status kDeviceError = -2;
+
+/// What the host's part of a GPU function asks for. Each is queued on the caller's stream. The
+/// comments list the slots.
+enum class DeviceRequest : int64_t {
+  /// The kernel's position in `DeviceCode::kernels`, the grid's x, y and z, the block's x, y and z,
+  /// the bytes of dynamic shared memory, and then the kernel's arguments. An empty grid or block
+  /// launches nothing, and one beyond the device's limits is an error.
+  kLaunch,
+  /// The bytes of a temporary, and a slot that receives its address, which is 256-byte aligned.
+  kPush,
+  /// The address of the latest temporary. When a call fails, the runtime pops what it left.
+  kPop,
+  /// The address of 128 host bytes to fill, 64-byte aligned, and then the arguments of
+  /// `cuTensorMapEncodeTiled` with its arrays spread out: the data type, the rank, the base, `rank`
+  /// extents, `rank - 1` strides, `rank` box extents, `rank` element strides, and the modes of
+  /// interleaving, swizzling, promotion and filling.
+  kTensorMap,
+};
 
 struct Services;
 
@@ -30,6 +50,8 @@ struct Services {
   /// there is none. When an entry point or a task fails, its caller pops what it left.
   void* (*push_scratch)(int64_t bytes);
   void (*pop_scratch)(void* pointer);
+  /// Null in a function that runs on the CPU alone.
+  Status (*device)(const Services* services, DeviceRequest request, Slot* slots);
 };
 
 /// The slots are, in order: the parameters, bound constants included; the symbols, as `symbols_of`

@@ -32,9 +32,19 @@ void transfer(Wire& wire, Signature& signature) {
   wire(name, parameters, symbols, result);
 }
 template <class Wire>
+void transfer(Wire& wire, DeviceKernel& kernel) {
+  auto& [name, parameters] = kernel;
+  wire(name, parameters);
+}
+template <class Wire>
+void transfer(Wire& wire, DeviceCode& code) {
+  auto& [arch, source, kernels, binary] = code;
+  wire(arch, source, kernels, binary);
+}
+template <class Wire>
 void transfer(Wire& wire, Image& image) {
-  auto& [signature, object, messages, prepared_bytes] = image;
-  wire(signature, object, messages, prepared_bytes);
+  auto& [signature, object, messages, prepared_bytes, device] = image;
+  wire(signature, object, messages, prepared_bytes, device);
 }
 
 std::string Image::serialize() const { return encode(*this); }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tilewright/runtime/device_code.h"
 #include "tilewright/runtime/signature.h"
 
 namespace tilewright::runtime {
@@ -18,6 +19,8 @@ struct Image {
   std::string object;
   std::vector<std::string> messages;    // Of the assertions.
   std::vector<int64_t> prepared_bytes;  // The size of each prepared buffer.
+  /// With device code, every array, constant and prepared buffer is in the device's memory.
+  DeviceCode device;
 
   /// The bytes are for another process of the same build.
   std::string serialize() const;

@@ -1,0 +1,29 @@
+// The part of a compiled function that runs on a GPU, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tilewright/support/dtype.h"
+
+namespace tilewright::runtime {
+
+/// The type of a kernel's parameter that is a tensor map. Its slot holds the map's address.
+inline constexpr DType kTensorMap{TypeCode::kHandle, 64, 16};
+
+struct DeviceKernel {
+  std::string name;
+  /// Scalars, kHandle for a device pointer, or kTensorMap.
+  std::vector<DType> parameters;
+};
+
+struct DeviceCode {
+  std::string arch;    // Such as "sm_90a". Empty for a function that runs on the CPU alone.
+  std::string source;  // CUDA C++ that includes no header.
+  std::vector<DeviceKernel> kernels;
+  /// Machine code for `arch`. If it is empty, or for another device, loading compiles the source.
+  std::string binary;
+};
+
+}  // namespace tilewright::runtime
