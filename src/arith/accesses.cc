@@ -37,6 +37,9 @@ class Collector final : public Visitor {
     survey.visit(stmt);
     owners_ = std::move(survey.owners);
     place_.is_certain = !survey.has_jump;
+    constexpr size_t kUsualCount = 8;
+    accesses_.reserve(kUsualCount);
+    place_.loops.reserve(3 * kUsualCount);
     visit(stmt);
   }
 
@@ -126,7 +129,9 @@ class Collector final : public Visitor {
     });
   }
 
-  Expr resolve(const Expr& expr) const { return substitute(expr, values_); }
+  Expr resolve(const Expr& expr) const {
+    return expr.as<IntImm>() ? expr : substitute(expr, values_);
+  }
   bool is_data(const Expr& expr) const {
     return expr.reads_memory() || uses_any(expr, unknown_vars_);
   }
@@ -292,6 +297,7 @@ class Collector final : public Visitor {
     const Saved saved(*this);
     guard(predicate, Position::kValue);
     Access access = start(buffer, is_write, span);
+    access.indices.reserve(indices.size());
     for (const Expr& index : indices) access.indices.push_back(resolve(index));
     if (!indices.empty() && indices.back().dtype().is_vector()) {
       const Var lane("lane");

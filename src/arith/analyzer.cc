@@ -118,7 +118,7 @@ Result or_unknown(const Query& query, Result unknown) {
 }  // namespace
 
 Analyzer::Analyzer() : impl_(std::make_unique<Impl>()) {
-  constexpr size_t kUsualDepth = 16;
+  constexpr size_t kUsualDepth = 48;
   impl_->variables.reserve(kUsualDepth);
 }
 
@@ -185,6 +185,13 @@ Truth Analyzer::check(const Expr& condition, Position position) {
   const auto* test = position == Position::kIndex ? condition.as<Binary>() : nullptr;
   if (test && is_comparison(test->op) && condition.dtype() == kBool && test->a.dtype().is_index() &&
       !condition.has_effects()) {
+    if (test->op == BinaryOp::kLt || test->op == BinaryOp::kLe) {
+      bool exact = true;
+      const Interval a = impl_->tree_bounds(test->a, position, exact);
+      const Interval b = impl_->tree_bounds(test->b, position, exact);
+      if (a.has_hi() && b.has_lo() && (test->op == BinaryOp::kLt ? a.hi < b.lo : a.hi <= b.lo))
+        return Truth::kProved;
+    }
     return or_unknown([&] { return impl_->check(impl_->relation(test->op, test->a, test->b)); },
                       Truth::kUnknown);
   }

@@ -79,7 +79,7 @@ Sum& Sum::add(const Term& term, int64_t factor) {
   if (scale == 0) return *this;
   const auto same = std::ranges::find_if(terms, [&](const Term& t) { return t.same_digit(term); });
   if (same == terms.end()) {
-    constexpr size_t kUsualLength = 4;
+    constexpr size_t kUsualLength = 6;
     if (terms.empty()) terms.reserve(kUsualLength);
     terms.emplace_back(term).scale = scale;
     return *this;

@@ -13,7 +13,7 @@ class Substituter : public Mutator {
   using Mutator::mutate;
 
   Expr mutate(const Expr& expr) override {
-    if (!expr.as<Variable>()) return descend(expr);
+    if (!expr.as<Variable>()) return expr.as<IntImm>() ? expr : descend(expr);
     constexpr size_t kFew = 8;
     const auto found =
         values_.size() <= kFew

@@ -143,6 +143,7 @@ bool any_node(const Root& root, FunctionRef<bool(const Expr&)> test) {
 }
 
 void append_vars(const Expr& expr, VarSet& seen, std::vector<Var>& vars) {
+  if (expr.as<IntImm>()) return;
   walk(expr, [&](const Expr& node) {
     if (Var var = Var::from(node); var && seen.insert(var).second) vars.push_back(std::move(var));
     return true;
@@ -151,7 +152,9 @@ void append_vars(const Expr& expr, VarSet& seen, std::vector<Var>& vars) {
 
 }  // namespace
 
-void Visitor::descend(const Expr& expr) { expr.match(VisitField{*this}); }
+void Visitor::descend(const Expr& expr) {
+  if (expr.node()->depth > 1 || expr.as<Load>()) expr.match(VisitField{*this});
+}
 void Visitor::descend(const Stmt& stmt) { stmt.match(VisitField{*this}); }
 
 Buffer Mutator::mutate(const Buffer& buffer) {
@@ -237,7 +240,9 @@ bool uses(const Stmt& stmt, const Var& var) {
 }
 
 bool uses_any(const Expr& expr, const VarSet& vars) {
-  if (vars.empty()) return false;
+  if (vars.empty() || expr.as<IntImm>()) return false;
+  if (const auto* node = expr.as<Binary>())
+    return uses_any(node->a, vars) || uses_any(node->b, vars);
   return any_node(expr, [&](const Expr& node) {
     return node.as<Variable>() && vars.contains(Var::from(node));
   });

@@ -21,6 +21,54 @@ Stmt restrict_to(const Stmt& stmt, const Expr& condition) {
   return guarded(condition, stmt);
 }
 
+/// Whether anything but the block's bindings and predicate might use one of the variables.
+bool uses_inside(const Block& block, const VarMap& values) {
+  const auto is_used = [&](const Expr& expr) {
+    return !expr.as<IntImm>() &&
+           std::ranges::any_of(values, [&](const auto& entry) { return uses(expr, entry.first); });
+  };
+  const auto in_range = [&](const Range& r) { return is_used(r.min) || is_used(r.extent); };
+  const auto in_region = [&](const BufferRegion& r) {
+    return std::ranges::any_of(r.ranges, in_range);
+  };
+  const auto in_store = [&](const Stmt& stmt) {
+    const auto* store = stmt.as<Store>();
+    return !store || store->predicate || is_used(store->value) ||
+           std::ranges::any_of(store->indices, is_used);
+  };
+  return !block.allocations.empty() || !block.matches.empty() ||
+         std::ranges::any_of(block.iters, in_range, &IterVar::domain) ||
+         std::ranges::any_of(block.reads, in_region) ||
+         std::ranges::any_of(block.writes, in_region) || (block.init && in_store(block.init)) ||
+         in_store(block.body) || std::ranges::any_of(block.annotations, [&](const auto& entry) {
+           const auto* value = std::get_if<Expr>(&entry.second.value);
+           return !value || is_used(*value);
+         });
+}
+
+/// `simplify_bindings` of `stmt` with `values` put in, in one pass over its loops.
+Stmt rebind(Analyzer& analyzer, const Stmt& stmt, const VarMap& values,
+            std::span<const Var> changed) {
+  if (const auto* original = stmt.as<Block>(); original && !uses_inside(*original, values)) {
+    Block block = *original;
+    for (IterVar& iter : block.iters) {
+      const Expr binding = substitute(iter.binding, values);
+      if (changed.empty() || !binding.is(iter.binding)) iter.binding = analyzer.simplify(binding);
+    }
+    block.predicate = simplify_predicate(analyzer, substitute(block.predicate, values));
+    return block;
+  }
+  const auto* loop = stmt.as<For>();
+  const bool is_fixed = loop && loop->min.as<IntImm>() && loop->extent.as<IntImm>() &&
+                        !loop->step && loop->annotations.empty();
+  if (!is_fixed && !stmt.as<Seq>())
+    return simplify_bindings(analyzer, substitute(stmt, values), changed);
+  const Analyzer::Scope scope(analyzer);
+  if (loop) analyzer.bind(*loop);
+  return map_children(stmt,
+                      [&](const Stmt& child) { return rebind(analyzer, child, values, changed); });
+}
+
 /// The type of a loop that counts to `extent`.
 DType counter_type(Analyzer& analyzer, DType least, const Expr& extent) {
   const bool fits = analyzer.bounds(extent).hi <= std::numeric_limits<int32_t>::max();
@@ -95,10 +143,15 @@ std::vector<Var> split(State& state, const LoopAt& loop, Factors factors, bool p
     analyzer.bind(var, range(factor));
     if (preserve_unit_iters || !is_int(factor, 1)) index = index * factor + var;
   }
-  Stmt body = substitute(loop->body, {{loop->var, index}});
-  const Expr in_range = lt(index, loop->extent);
-  if (!disable_predication && !analyzer.proves(in_range)) body = restrict_to(body, in_range);
-  body = simplify_bindings(analyzer, body, vars);
+  Stmt body = loop->body;
+  const std::optional<int64_t> extent = as_int(loop->extent);
+  const bool is_exact =
+      extent && as_int(inferred ? product * factors[*inferred] : product) == extent;
+  if (!disable_predication && !is_exact) {
+    const Expr in_range = lt(index, loop->extent);
+    if (!analyzer.proves(in_range)) body = restrict_to(body, in_range);
+  }
+  body = rebind(analyzer, body, {{loop->var, index}}, vars);
   for (size_t i = vars.size(); i-- > 0;) {
     body = For{.var = vars[i],
                .min = constant(dtype, 0),
@@ -147,7 +200,7 @@ Var fuse(State& state, const std::vector<LoopAt>& loops, bool preserve_unit_iter
   const Expr extent = analyzer.simplify(inner);
   analyzer.keep_unit_variables(preserve_unit_iters);
   analyzer.bind(fused, range(extent));
-  const Stmt body = simplify_bindings(analyzer, substitute(loops.back()->body, values));
+  const Stmt body = rebind(analyzer, loops.back()->body, values, {});
   Draft draft(loops[0].func);
   draft.replace(loops[0], For{.var = fused,
                               .min = constant(dtype, 0),
