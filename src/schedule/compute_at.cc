@@ -9,9 +9,10 @@ namespace {
 /// One move of a block under a loop.
 class Move {
  public:
-  Move(const BlockAt& block, const LoopAt& loop)
+  Move(const BlockAt& block, const LoopAt& loop, bool extended)
       : block_(block),
         loop_(loop),
+        is_extended_(extended),
         flow_(block.scope()),
         stage_(flow_.stage(block)),
         analyzer_(loop.context()) {
@@ -48,6 +49,7 @@ class Move {
     // shared.
     if (any_shares_a_loop(flow_.producers(stage_)))
       require_marks_hold(draft.func(), block_->id, cooperating());
+    require_points_or_tiles(block_->writes, flow_.consumers(stage_));
     draft.commit(state);
   }
 
@@ -101,10 +103,27 @@ class Move {
     }
     for (const Stage* consumer : flow_.consumers(stage_)) require_still_fed(draft, *consumer);
     require_marks_hold(draft.func(), block_->id, cooperating());
+    require_points_or_tiles(block_->reads, flow_.producers(stage_));
     draft.commit(state);
   }
 
  private:
+  /// TVM's condition on the regions that the block exchanges with `others`: along each axis, one
+  /// element or a tile that starts at a multiple of something.
+  void require_points_or_tiles(const std::vector<BufferRegion>& regions,
+                               const std::vector<const Stage*>& others) const {
+    for (const BufferRegion& region : regions) {
+      const auto shares = [&](const Stage* other) { return other->touches.touches(region.buffer); };
+      if (is_extended_ || std::ranges::none_of(others, shares)) continue;
+      for (const Range& span : region.ranges) {
+        const auto* product = span.min.as<Binary>();
+        if (is_int(span.extent, 1) || (product && product->op == BinaryOp::kMul)) continue;
+        refuse("{} touches a window of {} that starts at {}, which needs `extended=True`", block_,
+               region.buffer, span.min);
+      }
+    }
+  }
+
   void require_under_loop(const std::vector<const Stage*>& stages, std::string_view reason) const {
     if (stages.empty())
       refuse("no block under {} exchanges data with {} in that direction", loop_, block_);
@@ -269,6 +288,7 @@ class Move {
 
   const BlockAt& block_;
   const LoopAt& loop_;
+  const bool is_extended_;
   const Dataflow flow_;
   const Stage& stage_;
   Analyzer analyzer_;  // Knows the loops down to the target.
@@ -279,19 +299,19 @@ class Move {
 }  // namespace
 
 void compute_at(State& state, const BlockAt& block, const LoopRV& loop, bool preserve_unit_loops,
-                int64_t index) {
+                int64_t index, bool extended) {
   if (loop.var == root_location()) return;
   if (loop.var == inline_location()) return compute_inline(state, block);
   const LoopAt target = locate(state, loop);
-  Move(block, target).to_consumers(state, preserve_unit_loops, index);
+  Move(block, target, extended).to_consumers(state, preserve_unit_loops, index);
 }
 
 void reverse_compute_at(State& state, const BlockAt& block, const LoopRV& loop,
-                        bool preserve_unit_loops, int64_t index) {
+                        bool preserve_unit_loops, int64_t index, bool extended) {
   if (loop.var == root_location()) return;
   if (loop.var == inline_location()) return reverse_compute_inline(state, block);
   const LoopAt target = locate(state, loop);
-  Move(block, target).to_producers(state, preserve_unit_loops, index);
+  Move(block, target, extended).to_producers(state, preserve_unit_loops, index);
 }
 
 }  // namespace tilewright::schedule

@@ -109,8 +109,12 @@ std::optional<size_t> check_factors(Analyzer& analyzer, const LoopAt& loop, Fact
 }
 
 std::vector<Var> split(State& state, const LoopAt& loop, Factors factors, bool preserve_unit_iters,
-                       bool disable_predication) {
+                       bool disable_predication, bool extended) {
   require_plain(loop);
+  for (const Expr& factor : factors) {
+    if (!extended && factor && !factor.as<IntImm>())
+      refuse("the factor {} is not a constant, which needs `extended=True`", factor);
+  }
   Analyzer analyzer = loop.context();
   const std::optional<size_t> inferred = check_factors(analyzer, loop, factors);
   DType dtype = loop->var.dtype();

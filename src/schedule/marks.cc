@@ -5,7 +5,24 @@
 namespace tilewright::schedule {
 namespace {
 
-void mark(State& state, const LoopAt& loop, LoopKind kind, Text thread = "") {
+/// TVM's condition: each block under the loop declares itself a reduction, or a plain function of
+/// other buffers.
+void require_compact_dataflow(const LoopAt& loop) {
+  for (const BlockAt& block : child_blocks(loop)) {
+    const auto is_read = [&](const BufferRegion& written) {
+      return std::ranges::count(block->reads, written.buffer, &BufferRegion::buffer) > 0;
+    };
+    const auto is_spatial = [](const IterVar& iter) { return iter.kind == IterKind::kSpatial; };
+    if (block->init || (std::ranges::all_of(block->iters, is_spatial) &&
+                        std::ranges::none_of(block->writes, is_read))) {
+      continue;
+    }
+    refuse("{} under {} updates its output and has no init, which needs `extended=True`", block,
+           loop);
+  }
+}
+
+void mark(State& state, const LoopAt& loop, LoopKind kind, bool extended, Text thread = "") {
   Draft draft(loop.func);
   draft.edit(loop, [&](For& edited) {
     edited.kind = kind;
@@ -24,6 +41,7 @@ void mark(State& state, const LoopAt& loop, LoopKind kind, Text thread = "") {
     require_no_jumps(loop);
     require_affine_bindings(loop, {loop->var});
     require_independent_iterations(locate(draft.func(), loop->var));
+    if (!extended) require_compact_dataflow(loop);
   }
   draft.commit(state);
 }
@@ -59,11 +77,15 @@ void edit_annotations(State& state, const Place& place, const F& f) {
 
 }  // namespace
 
-void parallel(State& state, const LoopAt& loop) { mark(state, loop, LoopKind::kParallel); }
-void vectorize(State& state, const LoopAt& loop) { mark(state, loop, LoopKind::kVectorized); }
-void unroll(State& state, const LoopAt& loop) { mark(state, loop, LoopKind::kUnrolled); }
+void parallel(State& state, const LoopAt& loop, bool extended) {
+  mark(state, loop, LoopKind::kParallel, extended);
+}
+void vectorize(State& state, const LoopAt& loop, bool extended) {
+  mark(state, loop, LoopKind::kVectorized, extended);
+}
+void unroll(State& state, const LoopAt& loop) { mark(state, loop, LoopKind::kUnrolled, false); }
 
-void bind(State& state, const LoopAt& loop, Text thread_axis) {
+void bind(State& state, const LoopAt& loop, Text thread_axis, bool extended) {
   bool is_known = thread_axis == "vthread";
   for (const std::string family : {"blockIdx.", "threadIdx.", "vthread."}) {
     for (const char axis : {'x', 'y', 'z'}) is_known = is_known || thread_axis == family + axis;
@@ -72,7 +94,7 @@ void bind(State& state, const LoopAt& loop, Text thread_axis) {
     refuse("`{}` is not a thread axis: blockIdx, threadIdx or vthread, with .x, .y or .z",
            thread_axis);
   }
-  mark(state, loop, LoopKind::kThreadBinding, thread_axis);
+  mark(state, loop, LoopKind::kThreadBinding, extended, thread_axis);
 }
 
 void annotate(State& state, const Place& place, Text key, const Value& value) {

@@ -166,6 +166,7 @@ std::vector<Primitive> make_table() {
   const Parameter scope = attr("storage_scope");
   const Parameter unit_iters = attr("preserve_unit_iters", true);
   const Parameter unit_loops = attr("preserve_unit_loops", false);
+  const Parameter extended{.name = "extended", .fallback = false, .is_extension = true};
 
   std::vector<Primitive> table;
 #define TW_PRIMITIVE(function, kind, summary, ...) \
@@ -196,7 +197,7 @@ std::vector<Primitive> make_table() {
   for (Primitive& query : table) query.is_pure = true;
 
   TW_PRIMITIVE(split, "Split", "Splits a loop into a nest. One factor may be None.", loop, factors,
-               unit_iters, attr("disable_predication", false));
+               unit_iters, attr("disable_predication", false), extended);
   TW_PRIMITIVE(fuse, "Fuse", "Fuses directly nested loops into one.", {"loops", Role::kVariadic},
                unit_iters);
   TW_PRIMITIVE(reorder, "Reorder", "Puts loops of one nest in the order given.",
@@ -205,11 +206,12 @@ std::vector<Primitive> make_table() {
                input("new_order"));
   TW_PRIMITIVE(add_unit_loop, "AddUnitLoop", "Puts a loop of one iteration round a block or loop.",
                either);
-  TW_PRIMITIVE(parallel, "Parallel", "Runs a loop's iterations on the CPU's threads.", loop);
-  TW_PRIMITIVE(vectorize, "Vectorize", "Runs a loop's iterations in vector lanes.", loop);
+  TW_PRIMITIVE(parallel, "Parallel", "Runs a loop's iterations on the CPU's threads.", loop,
+               extended);
+  TW_PRIMITIVE(vectorize, "Vectorize", "Runs a loop's iterations in vector lanes.", loop, extended);
   TW_PRIMITIVE(unroll, "Unroll", "Repeats a loop's body once for each iteration.", loop);
   TW_PRIMITIVE(bind, "Bind", "Runs a loop's iterations along a GPU thread axis.", loop,
-               attr("thread_axis"));
+               attr("thread_axis"), extended);
   TW_PRIMITIVE(cache_read, "CacheRead", "Copies an input into a new buffer, and reads that.", block,
                read, scope, consumers);
   TW_PRIMITIVE(cache_write, "CacheWrite", "Writes an output into a new buffer, and copies it back.",
@@ -257,10 +259,10 @@ std::vector<Primitive> make_table() {
                input("epilogue_block"));
   TW_PRIMITIVE(compute_at, "ComputeAt",
                "Moves a producer under a loop, to compute what each iteration needs.", block, loop,
-               unit_loops, attr("index", -1));
+               unit_loops, attr("index", -1), extended);
   TW_PRIMITIVE(reverse_compute_at, "ReverseComputeAt",
                "Moves a consumer under a loop, to use what each iteration produces.", block, loop,
-               unit_loops, attr("index", -1));
+               unit_loops, attr("index", -1), extended);
   TW_PRIMITIVE(compute_inline, "ComputeInline", "Puts a block's formula into its consumers.",
                block);
   TW_PRIMITIVE(reverse_compute_inline, "ReverseComputeInline",

@@ -34,6 +34,7 @@ struct Parameter {
   Names names = Names::kNothing;
   bool is_positional = false;  // A trace prints it without its keyword.
   bool gives_ranges = false;   // It is an index map whose outputs are starts and ends, in turn.
+  bool is_extension = false;   // TVM lacks it, so a trace leaves it out unless it is true.
 };
 
 struct Primitive {

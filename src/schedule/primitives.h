@@ -45,7 +45,7 @@ std::vector<Id> get_output_blocks(State&, const BlockAt&);
 
 // loops.cc
 std::vector<Var> split(State&, const LoopAt&, Factors, bool preserve_unit_iters,
-                       bool disable_predication);
+                       bool disable_predication, bool extended);
 Var fuse(State&, const std::vector<LoopAt>&, bool preserve_unit_iters);
 Var add_unit_loop(State&, const Place&);
 /// The loop counts from 0 in steps of 1, and carries nothing that new loops would lose.
@@ -57,10 +57,10 @@ std::optional<size_t> check_factors(Analyzer&, const LoopAt&, Factors&);
 void reorder(State&, const std::vector<LoopAt>&);
 
 // marks.cc
-void parallel(State&, const LoopAt&);
-void vectorize(State&, const LoopAt&);
+void parallel(State&, const LoopAt&, bool extended);
+void vectorize(State&, const LoopAt&, bool extended);
 void unroll(State&, const LoopAt&);
-void bind(State&, const LoopAt&, Text thread_axis);
+void bind(State&, const LoopAt&, Text thread_axis, bool extended);
 void annotate(State&, const Place&, Text key, const Value&);
 void unannotate(State&, const Place&, Text key);
 
@@ -98,9 +98,10 @@ Id decompose_padding(State&, const BlockAt&, const LoopAt&);
 void pad_einsum(State&, const BlockAt&, const Ints& padding);
 
 // compute_at.cc
-void compute_at(State&, const BlockAt&, const LoopRV&, bool preserve_unit_loops, int64_t index);
+void compute_at(State&, const BlockAt&, const LoopRV&, bool preserve_unit_loops, int64_t index,
+                bool extended);
 void reverse_compute_at(State&, const BlockAt&, const LoopRV&, bool preserve_unit_loops,
-                        int64_t index);
+                        int64_t index, bool extended);
 
 // inline.cc
 void compute_inline(State&, const BlockAt&);

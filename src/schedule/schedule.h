@@ -29,6 +29,9 @@ namespace tilewright {
 using Loops = std::vector<LoopRV>;
 using Blocks = std::vector<BlockRV>;
 
+/// Lets a primitive do what is sound, even where TVM's primitive of that name refuses.
+inline constexpr bool kExtended = true;
+
 /// Two blocks that touch one buffer, and that must therefore keep their order.
 struct Dependence {
   enum class Kind : uint8_t { kReadAfterWrite, kWriteAfterWrite, kWriteAfterRead };
@@ -121,11 +124,15 @@ class Schedule {
   Result<LoopRV> add_unit_loop(const Value& block_or_loop) {
     return run<LoopRV>("add_unit_loop", block_or_loop);
   }
-  Result<> parallel(const LoopRV& loop) { return run("parallel", loop); }
-  Result<> vectorize(const LoopRV& loop) { return run("vectorize", loop); }
+  Result<> parallel(const LoopRV& loop, bool extended = false) {
+    return run("parallel", loop, extended);
+  }
+  Result<> vectorize(const LoopRV& loop, bool extended = false) {
+    return run("vectorize", loop, extended);
+  }
   Result<> unroll(const LoopRV& loop) { return run("unroll", loop); }
-  Result<> bind(const LoopRV& loop, std::string thread_axis) {
-    return run("bind", loop, thread_axis);
+  Result<> bind(const LoopRV& loop, std::string thread_axis, bool extended = false) {
+    return run("bind", loop, thread_axis, extended);
   }
 
   // -------------------------------------------------------------------------------------- Stages
@@ -139,12 +146,12 @@ class Schedule {
     return run<BlockRV>("cache_write", block, write_index, scope, consumers);
   }
   Result<> compute_at(BlockRV block, const LoopRV& loop, bool preserve_unit_loops = false,
-                      int index = -1) {
-    return run("compute_at", block, loop, preserve_unit_loops, index);
+                      int index = -1, bool extended = false) {
+    return run("compute_at", block, loop, preserve_unit_loops, index, extended);
   }
   Result<> reverse_compute_at(BlockRV block, const LoopRV& loop, bool preserve_unit_loops = false,
-                              int index = -1) {
-    return run("reverse_compute_at", block, loop, preserve_unit_loops, index);
+                              int index = -1, bool extended = false) {
+    return run("reverse_compute_at", block, loop, preserve_unit_loops, index, extended);
   }
   Result<> compute_inline(BlockRV block) { return run("compute_inline", block); }
   Result<> reverse_compute_inline(BlockRV block) { return run("reverse_compute_inline", block); }
@@ -180,7 +187,7 @@ class Schedule {
   template <class T = void, class... Arguments>
   Result<T> run(std::string_view name, Arguments&&... arguments) {
     std::vector<Value> values;
-    values.reserve(sizeof...(arguments) + 2);
+    values.reserve(sizeof...(arguments) + 3);
     (values.emplace_back(std::forward<Arguments>(arguments)), ...);
     Result<Value> result = apply(primitive_named(name), std::move(values));
     if (!result) return result.refusal();

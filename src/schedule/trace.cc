@@ -56,12 +56,17 @@ std::string python_of(const Value& value, const Naming& names, bool as_ranges = 
   return names.of(value);
 }
 
+bool is_left_out(const Parameter& parameter, const Value& value) {
+  return parameter.is_extension && value.as<bool>() && !*value.as<bool>();
+}
+
 std::string python_of(const InstructionFields& instruction, const Value& decision, Naming& names) {
   const Primitive& primitive = *instruction.primitive;
   std::vector<std::string> parts;
   for (size_t i = 0; i < instruction.arguments.size(); ++i) {
     const Parameter& parameter = primitive.parameters[i];
     const Value& value = instruction.arguments[i];
+    if (is_left_out(parameter, value)) continue;
     const auto* list = value.as<Value::List>();
     if (list && list->empty() && (parameter.fallback || parameter.role == Role::kVariadic))
       continue;
@@ -120,7 +125,8 @@ std::vector<Value> InstructionFields::attrs() const {
   std::vector<Value> result;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Role role = primitive->parameters[i].role;
-    if (role == Role::kAttr) result.push_back(arguments[i]);
+    if (role == Role::kAttr && !is_left_out(primitive->parameters[i], arguments[i]))
+      result.push_back(arguments[i]);
     if (role == Role::kBuffer) {
       const Value::List& pair = *arguments[i].as<Value::List>();
       result.push_back(pair[1]);

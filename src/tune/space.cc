@@ -92,7 +92,8 @@ class Grouper {
     return std::ranges::all_of(
                read.indices,
                [](const Expr& index) { return index.as<Variable>() || index.as<IntImm>(); }) &&
-           static_cast<bool>(trial.reverse_compute_at(consumer.block, producer.nest.axes[0].loop));
+           static_cast<bool>(trial.reverse_compute_at(consumer.block, producer.nest.axes[0].loop,
+                                                      false, -1, kExtended));
   }
 
   void take_epilogue(Group& group) {

@@ -230,9 +230,9 @@ std::vector<Move> make_moves() {
   TW_MOVE(5, "reorder", p.dice.shuffled(p.run_of(p.dice.shuffled(p.loops(b)), 2)));
   TW_MOVE(1, "reorder_block_iter_var", b, p.dice.permutation(p.rank(b)));
   TW_MOVE(1, "add_unit_loop", p.dice.percent(50) ? Value(b) : p.loop(b));
-  TW_MOVE(3, "parallel", p.loop(b));
-  TW_MOVE(6, "vectorize", p.loop(b));
-  TW_MOVE(1, "bind", p.loop(b), p.dice.pick({"blockIdx.x", "threadIdx.x", "vthread.x"}));
+  TW_MOVE(3, "parallel", p.loop(b), true);
+  TW_MOVE(6, "vectorize", p.loop(b), true);
+  TW_MOVE(1, "bind", p.loop(b), p.dice.pick({"blockIdx.x", "threadIdx.x", "vthread.x"}), true);
   TW_MOVE(2, "cache_read", b, p.read(b), p.scope(), p.dice.percent(70) ? Blocks() : Blocks{b});
   TW_MOVE(3, "cache_write", b, p.write(b), p.scope(),
           p.dice.percent(80) ? Blocks() : Blocks{p.consumer(b)});
@@ -250,8 +250,9 @@ std::vector<Move> make_moves() {
           p.flag());
   TW_MOVE(2, "decompose_padding", b, p.loop(b));
   TW_MOVE(2, "fuse_reduction_epilogue", b, p.consumer(b));
-  TW_MOVE(7, "compute_at", b, p.loop(p.consumer(b)), p.flag(), p.dice.pick({-1, -1, -2, 0}));
-  TW_MOVE(6, "reverse_compute_at", b, p.loop(p.producer(b)), p.flag(), p.dice.pick({-1, -1, -2}));
+  TW_MOVE(7, "compute_at", b, p.loop(p.consumer(b)), p.flag(), p.dice.pick({-1, -1, -2, 0}), true);
+  TW_MOVE(6, "reverse_compute_at", b, p.loop(p.producer(b)), p.flag(), p.dice.pick({-1, -1, -2}),
+          true);
   TW_MOVE(2, "compute_inline", b);
   TW_MOVE(2, "reverse_compute_inline", b);
   TW_MOVE(3, "decompose_reduction", b, p.loop(b));

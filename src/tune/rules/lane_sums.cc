@@ -87,13 +87,13 @@ void reduce_in_registers(Schedule& sch, const BlockRV& block, const Loops& loops
   if (vector) order.push_back(*vector);
   *sch.reorder(order);
   for (const LoopRV& loop : tile) *sch.unroll(loop);
-  if (vector) *sch.vectorize(*vector);
+  if (vector) *sch.vectorize(*vector, kExtended);
   *sch.decompose_reduction(block, order[0]);
 }
 
 void mark_parallel(Schedule& sch, const Loops& loops, int threads) {
   for (const LoopRV& loop : loops) {
-    if (threads > 1 && !is_int(sch.get(loop).extent, 1)) *sch.parallel(loop);
+    if (threads > 1 && !is_int(sch.get(loop).extent, 1)) *sch.parallel(loop, kExtended);
   }
 }
 
@@ -120,7 +120,7 @@ void apply(Schedule& sch, const Group& group, const LanePlan& plan, const Target
   order.insert(order.end(), inner.begin(), inner.end());
   *sch.reorder(order);
   if (!outer.empty()) {
-    *sch.reverse_compute_at(group.anchor.block, outer.back());
+    *sch.reverse_compute_at(group.anchor.block, outer.back(), false, -1, kExtended);
     mark_parallel(sch, outer, plan.threads);
     reduce_in_registers(sch, group.anchor.block,
                         loops_inside(sch, group.anchor.block, outer.back()));

@@ -47,7 +47,7 @@ void share_out(Schedule& sch, const Loops& loops, int threads) {
   int64_t tasks = 1;
   for (size_t i = 0; i < loops.size() && threads > 1 && tasks < kTasksPerThread * threads; ++i) {
     const int64_t extent = as_int(sch.get(loops[i]).extent).value_or(kNominalExtent);
-    if (extent > 1 && !sch.parallel(loops[i])) return;
+    if (extent > 1 && !sch.parallel(loops[i], kExtended)) return;
     tasks *= extent;
   }
 }
@@ -76,7 +76,7 @@ void schedule_pointwise(Schedule& sch, const BlockRV& block, const Loops& loops,
     order.insert(order.end(), {rows[1], columns[1]});
     *sch.reorder(order);
     *sch.unroll(rows[1]);
-    *sch.vectorize(columns[1]);
+    *sch.vectorize(columns[1], kExtended);
     return share_out(sch, outer, threads);
   }
 
@@ -103,7 +103,7 @@ void schedule_pointwise(Schedule& sch, const BlockRV& block, const Loops& loops,
     outer.push_back(parts[0]);
     vector = parts[1];
   }
-  *sch.vectorize(vector);
+  *sch.vectorize(vector, kExtended);
   share_out(sch, outer, threads);
 }
 
@@ -150,10 +150,10 @@ Option fallback(const Blocks& blocks, const Target& target) {
       const auto is_free = [&](const LoopRV& loop) {
         return sch.get(loop).kind == LoopKind::kSerial && !is_int(sch.get(loop).extent, 1);
       };
-      if (loops.size() > 1 && is_free(loops.back())) (void)sch.vectorize(loops.back());
+      if (loops.size() > 1 && is_free(loops.back())) (void)sch.vectorize(loops.back(), kExtended);
       for (size_t i = 0; i < loops.size() && threads_for(points / 2, target) > 1; ++i) {
         if (sch.get(loops[i]).kind == LoopKind::kParallel ||
-            (is_free(loops[i]) && sch.parallel(loops[i])))
+            (is_free(loops[i]) && sch.parallel(loops[i], kExtended)))
           break;
       }
     }

@@ -31,7 +31,7 @@ class Tiler {
 
     tile_loops();
     const LoopRV home = plan_.depth != 0 ? tasks_.back() : task_.back();
-    *sch_.reverse_compute_at(writer, home);
+    *sch_.reverse_compute_at(writer, home, false, -1, kExtended);
     const LoopRV task_home = depth_.empty() ? tasks_.back() : depth_[0];
     if (panel)
       pack(*panel, *axes_.panel, shape_.width(), plan_.packing,
@@ -45,9 +45,9 @@ class Tiler {
 
     for (const LoopRV& loop : unrolled_) *sch_.unroll(loop);
     for (size_t i = 0; i + 1 < tile_.size(); ++i) *sch_.unroll(tile_[i]);
-    *sch_.vectorize(tile_.back());
+    *sch_.vectorize(tile_.back(), kExtended);
     for (const LoopRV& loop : tasks_) {
-      if (plan_.is_parallel && !is_int(sch_.get(loop).extent, 1)) *sch_.parallel(loop);
+      if (plan_.is_parallel && !is_int(sch_.get(loop).extent, 1)) *sch_.parallel(loop, kExtended);
     }
     if (sch_.get(block_).init) *sch_.decompose_reduction(block_, reduction_.front());
   }
@@ -178,7 +178,7 @@ class Tiler {
       Loops order = loops;
       order.push_back(parts[1]);
       *sch_.reorder(order);
-      *sch_.vectorize(parts[1]);
+      *sch_.vectorize(parts[1], kExtended);
       break;
     }
     for (const LoopRV& loop : loops) *sch_.unroll(loop);

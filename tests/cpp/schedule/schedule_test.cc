@@ -57,9 +57,9 @@ TEST(Schedule, TilesAndPacksPrimeExtents) {
   *sch.reverse_compute_at(tile, i[0]);
   *sch.compute_at(pack, j[0]);
   *sch.decompose_reduction(block, loops[2]);
-  *sch.parallel(j[0]);
-  *sch.parallel(i[0]);
-  *sch.vectorize(j[2]);
+  *sch.parallel(j[0], kExtended);
+  *sch.parallel(i[0], kExtended);
+  *sch.vectorize(j[2], kExtended);
   EXPECT_EQ(run(sch.func()), run(matmul()));
 
   Schedule replayed(matmul());

@@ -56,7 +56,7 @@ class Case:
 
 
 UNSOUND = "TVM accepts it, and changes the result"
-STRONGER = "TVM refuses it, though it is sound"
+STRONGER = "TVM has no `extended`"
 
 TILE = "i0, i1 = s.split(Ci, [None, {0}]); j0, j1 = s.split(Cj, [None, {1}]); "
 TILE += "s.reorder(i0, j0, i1, j1); "
@@ -154,7 +154,9 @@ LOOPS = {
         "s.parallel(a); s.vectorize(b); s.decompose_reduction(C, Ck)",
     ),
     "split_by_a_symbol": Case(
-        chain("m", "n"), "s.split(Bj, [None, s.get(Bi).extent + 1])", differs=STRONGER
+        chain("m", "n"),
+        "s.split(Bj, [None, s.get(Bi).extent + 1], extended=True)",
+        differs=STRONGER,
     ),
     "split_bare_statement": Case(BARE, "s.split(Bi, [None, 4])", differs=UNSOUND),
     "split_unit_spatial_loop": Case(
@@ -224,11 +226,12 @@ LOOPS = {
 
 MARKS = {
     "marks": Case(MATMUL, "s.parallel(Ci); s.vectorize(Cj); s.unroll(Ck)"),
-    "parallel_in_place": Case(IN_PLACE, "s.parallel(Ai)", differs=STRONGER),
+    "parallel_in_place": Case(IN_PLACE, "s.parallel(Ai, extended=True)", differs=STRONGER),
     "parallel_with_halo": Case(CONV, TILE_5 + "s.compute_at(P, j0); s.parallel(i0)"),
     "parallel_after_decompose": Case(
-        MATMUL, "s.decompose_reduction(C, Cj); s.parallel(Ci)", differs=STRONGER
+        MATMUL, "s.decompose_reduction(C, Cj); s.parallel(Ci, extended=True)", differs=STRONGER
     ),
+    "bind_in_place": Case(IN_PLACE, "s.bind(Ai, 'blockIdx.x', extended=True)", differs=STRONGER),
     "parallel_reduction": Case(MATMUL, "s.parallel(Ck)", "not spatial"),
     "vectorize_reduction": Case(MATMUL, "s.vectorize(Ck)", "not spatial"),
     "parallel_dependence": Case(WAVE, "s.parallel(Ai)", "different elements of `A`"),
@@ -262,7 +265,9 @@ MOVES = {
     "compute_at_reduction": Case(DENSE, "s.split(Ck, [None, 5]); s.compute_at(C, Dj)"),
     "compute_at_again": Case(CHAIN, "s.compute_at(B, Ci); s.compute_at(B, Cj)"),
     "compute_at_blockized": Case(
-        CHAIN, "a, b = s.split(Bi, [None, 4]); s.compute_at(s.blockize(b), Ci)", differs=STRONGER
+        CHAIN,
+        "a, b = s.split(Bi, [None, 4]); o = s.blockize(b); s.compute_at(o, Ci, extended=True)",
+        differs=STRONGER,
     ),
     "compute_at_index": Case(
         MATMUL,
@@ -310,7 +315,9 @@ MOVES = {
     "reverse_compute_inline_predicate": Case(
         CHAIN, "s.split(Cj, [None, 7]); s.reverse_compute_inline(C)", "has a predicate"
     ),
-    "reverse_compute_at_stencil": Case(STENCIL, "s.reverse_compute_at(C, Bi)", differs=STRONGER),
+    "reverse_compute_at_stencil": Case(
+        STENCIL, "s.reverse_compute_at(C, Bi, extended=True)", differs=STRONGER
+    ),
     "reverse_compute_at_stencil_parallel": Case(
         STENCIL, "s.parallel(Bi); s.reverse_compute_at(C, Bi)", "different elements"
     ),
@@ -650,3 +657,8 @@ LAYOUTS = {
 }
 
 CASES = LOOPS | MARKS | MOVES | CACHES | REDUCTIONS | LAYOUTS
+CASES |= {
+    f"{name}_as_in_tvm": Case(case.program, case.steps.replace(", extended=True", ""), "extended")
+    for name, case in CASES.items()
+    if case.differs == STRONGER
+}
