@@ -36,6 +36,10 @@ struct Launch {
   int64_t dynamic_shared_bytes = 0;
   /// As for `cuLaunchKernel`: the address of each parameter's value.
   void* const* parameters = nullptr;
+  /// Called every few milliseconds. It may throw, to interrupt the kernel.
+  void (*poll)() = nullptr;
+  /// A block whose warps run more instructions than this is taken never to end.
+  int64_t instruction_limit = int64_t{1} << 30;
 };
 
 /// A PTX module. Any number of threads may launch its kernels at once.
