@@ -11,6 +11,8 @@
 #include <llvm/TargetParser/X86TargetParser.h>
 #include <unistd.h>
 
+#include "tilewright/codegen/known_gpus.h"
+#include "tilewright/runtime/cuda/compiler.h"
 #include "tilewright/runtime/threads.h"
 #include "tilewright/support/error.h"
 
@@ -118,12 +120,24 @@ Target Target::host() {
 }
 
 Target Target::parse(std::string_view text) {
-  if (text == "aws/cpu/c5.9xlarge") text = "llvm -mcpu=skylake-avx512 -num-cores=18";
   Options options =
       llvm::StringRef(text).ltrim().starts_with("{") ? read_json(text) : read_flags(text);
-  if (const std::string& kind = options["kind"]; kind != "cpu" && kind != "llvm" && kind != "c") {
-    fail(ErrorKind::kArgument, "cannot compile for the target `{}`; expected \"cpu\" or \"llvm\"",
-         kind);
+  std::string kind = options[options.contains("tag") ? "tag" : "kind"];
+  if (kind == "aws/cpu/c5.9xlarge") {
+    kind = "llvm";
+    options.merge(read_flags("llvm -mcpu=skylake-avx512 -num-cores=18"));
+  }
+  if (kind == "cuda" || kind.starts_with("nvidia/")) {
+    // The code that launches kernels does little, so it is made for any processor.
+    Target target = parse("llvm -mcpu=generic -num-cores=1");
+    target.gpu = gpu_for(kind, options);
+    target.cuda_compiler = options["compiler"];
+    runtime::cuda::compiler_named(target.cuda_compiler);
+    return target;
+  }
+  if (kind != "cpu" && kind != "llvm" && kind != "c") {
+    fail(ErrorKind::kArgument,
+         R"(cannot compile for the target `{}`; expected "cpu", "llvm" or "cuda")", kind);
   }
   Target target = host();
   if (const std::string& triple = options["mtriple"];
@@ -162,6 +176,7 @@ void Target::check_runs_here() const {
 }
 
 std::string Target::description() const {
+  if (gpu) return fmt::format("{}, {} multiprocessors", gpu->arch, gpu->multiprocessors);
   return fmt::format("{}, {}-bit vectors, {} thread{}", cpu, vector_bits, threads,
                      threads == 1 ? "" : "s");
 }

@@ -21,17 +21,19 @@ struct Target {
   int64_t l2_bytes = 256 << 10;
   /// Present if kernels run on a GPU. The members above then describe the code that launches them.
   std::optional<Gpu> gpu;
+  std::string cuda_compiler;  // For `DeviceCode::compiler`.
 
   /// This machine, with the threads that this process may use.
   static Target host();
-  /// Reads "cpu", or one of TVM's forms: "llvm -mcpu=haswell", the same as JSON, or a tag. What the
-  /// text leaves open is the host's.
+  /// Reads "cpu", "cuda", or one of TVM's forms: "llvm -mcpu=haswell", "cuda -arch=sm_80", the same
+  /// as JSON, or a tag. What the text leaves open is this machine's. With no CUDA device, it is
+  /// that of the best-known GPU of the architecture, which by default is sm_90a.
   static Target parse(std::string_view text);
 
   bool has_feature(std::string_view name) const;
   /// Throws unless this machine has every instruction that the target does.
   void check_runs_here() const;
-  /// Such as "znver5, 512-bit vectors, 2 threads".
+  /// Such as "znver5, 512-bit vectors, 2 threads" or "sm_90a, 132 multiprocessors".
   std::string description() const;
 };
 

@@ -20,6 +20,8 @@ DLDataType to_dlpack(DType dtype);
 /// kVoid for a type that the language lacks.
 DType from_dlpack(DLDataType dtype);
 
+inline constexpr DLDevice kHost{kDLCPU, 0};
+
 /// An array without its elements.
 struct Layout {
   DType dtype;
@@ -27,25 +29,33 @@ struct Layout {
   std::vector<int64_t> strides;  // In elements, and not negative. Empty means compact.
 
   /// Valid while this very object lives.
-  DLTensor tensor_at(std::byte* data) const;
+  DLTensor tensor_at(std::byte* data, DLDevice device = kHost) const;
   int64_t bytes() const;
 };
 
-/// A compact, row-major array on the host. Copies share their elements, and `copy_of` does not.
+/// A compact, row-major array on the host or a CUDA device. Copies share their elements, and
+/// `copy_of` does not.
 class Array {
  public:
   Array() = default;
   /// Zeros, 64-byte aligned.
-  Array(DType dtype, std::vector<int64_t> shape);
+  Array(DType dtype, std::vector<int64_t> shape, DLDevice device = kHost);
   /// An array over memory that `data` keeps alive.
-  Array(DType dtype, std::vector<int64_t> shape, std::shared_ptr<std::byte> data);
-  /// A 64-byte aligned copy of a host tensor with any strides.
-  static Array copy_of(const DLTensor& tensor);
-  Array clone() const { return copy_of(tensor()); }
+  Array(DType dtype, std::vector<int64_t> shape, std::shared_ptr<std::byte> data,
+        DLDevice device = kHost);
+  /// A 64-byte aligned copy of a tensor with any strides. One on a device is read once the work
+  /// that is queued there has ended.
+  static Array copy_of(const DLTensor& tensor, DLDevice device = kHost);
+  Array clone() const { return copy_of(tensor(), device_); }
+  /// This array if it is there already, and otherwise a copy.
+  Array on(DLDevice device) const;
+  /// Overwrites the elements with those of a tensor of the same type and shape.
+  void assign(const DLTensor& tensor) const;
 
   explicit operator bool() const { return data_ != nullptr; }
   DType dtype() const { return layout_.dtype; }
   const std::vector<int64_t>& shape() const { return layout_.shape; }
+  DLDevice device() const { return device_; }
   int64_t size() const { return size_; }
   int64_t bytes() const { return size_ * dtype().bytes(); }
   std::byte* data() const { return data_.get(); }
@@ -54,10 +64,13 @@ class Array {
     return {reinterpret_cast<T*>(data()), static_cast<size_t>(bytes()) / sizeof(T)};
   }
   /// Valid while this very object lives.
-  DLTensor tensor() const { return layout_.tensor_at(data()); }
+  DLTensor tensor() const { return layout_.tensor_at(data(), device_); }
 
  private:
+  void write(const DLTensor& tensor, bool is_new) const;
+
   Layout layout_;
+  DLDevice device_ = kHost;
   int64_t size_ = 0;
   std::shared_ptr<std::byte> data_;
 };
@@ -86,6 +99,13 @@ struct Argument {
     double real;
   };
 };
+
+/// Whether code on `device` can reach the tensor's memory.
+bool is_on(const DLTensor& tensor, DLDevice device);
+/// Such as "the CPU" or "CUDA device 0".
+std::string device_text(DLDevice device);
+/// The device of the first argument that is on one, or else the current device.
+DLDevice cuda_device_of(std::span<const Argument> arguments);
 
 /// The address of a tensor's first element.
 inline std::byte* first_element(const DLTensor& tensor) {

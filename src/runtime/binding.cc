@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 
 #include "tilewright/runtime/signature.h"
 #include "tilewright/support/error.h"
@@ -94,11 +95,14 @@ Argument number_in(const DLTensor& tensor) {
   return static_cast<int64_t>(bits << (64 - dtype.bits)) >> (64 - dtype.bits);
 }
 
-/// Binds one call. Parameters whose argument is null are passed over.
+/// Binds one call. Parameters whose argument is null are passed over. With no device, arrays may be
+/// anywhere.
 class Binder {
  public:
-  Binder(const Signature& signature, std::span<const Argument* const> arguments, Slot* slots)
+  Binder(const Signature& signature, std::span<const Argument* const> arguments, Slot* slots,
+         std::optional<DLDevice> device)
       : signature_(signature),
+        device_(device),
         parameters_(signature.parameters),
         arguments_(arguments),
         slots_(slots),
@@ -144,14 +148,15 @@ class Binder {
     const DType dtype = parameter.dtype;
     Argument argument = *arguments_[i];
     if (argument.kind == Kind::kArray) {
-      check_device(i);
       if (dtype.is_handle()) {
+        check_device(i);
         slots_[i].pointer = first_element(argument.tensor);
         return;
       }
       if (argument.tensor.ndim != 0 || from_dlpack(argument.tensor.dtype).is_void()) {
         refuse(i, "must be a number ({}), not an array", dtype.name());
       }
+      require_on(i, kHost);
       argument = number_in(argument.tensor);
     }
     if (dtype.is_float()) {
@@ -170,10 +175,12 @@ class Binder {
   }
 
   void check_device(size_t i) const {
-    const DLDeviceType device = tensor_of(i).device.device_type;
-    if (device != kDLCPU && device != kDLCUDAHost) {
-      refuse(i, "must be on the CPU, not on {}", device == kDLCUDA ? "a CUDA device" : "a device");
-    }
+    if (device_ && !parameters_[i].is_constant) require_on(i, *device_);
+  }
+
+  void require_on(size_t i, DLDevice device) const {
+    if (!is_on(tensor_of(i), device))
+      refuse(i, "must be on {}, not on {}", device_text(device), device_text(tensor_of(i).device));
   }
 
   void check_type(size_t i) const {
@@ -332,6 +339,7 @@ class Binder {
   }
 
   const Signature& signature_;
+  std::optional<DLDevice> device_;
   const std::vector<Parameter>& parameters_;
   std::span<const Argument* const> arguments_;
   Slot* slots_;
@@ -354,14 +362,14 @@ std::vector<Slot> bind_some(const Signature& signature, const NamedArrays& array
     arguments[i] = &given[i];
   }
   std::vector<Slot> slots(signature.slot_count());
-  Binder(signature, arguments, slots.data()).bind(open_symbol);
+  Binder(signature, arguments, slots.data(), std::nullopt).bind(open_symbol);
   return slots;
 }
 
 }  // namespace
 
 void bind_arguments(const Signature& signature, std::span<const Argument> arguments, Slot* slots,
-                    std::span<const Array> constants) {
+                    std::span<const Array> constants, DLDevice device) {
   const std::vector<Parameter>& parameters = signature.parameters;
   if (const size_t count = parameters.size() - constants.size(); arguments.size() != count) {
     fail(ErrorKind::kArgument, "{} takes {} argument{}, not {}", signature.text(), count,
@@ -377,7 +385,7 @@ void bind_arguments(const Signature& signature, std::span<const Argument> argume
       all[i] = &arguments[i - constant];
     }
   }
-  Binder(signature, all, slots).bind(0);
+  Binder(signature, all, slots, device).bind(0);
 }
 
 std::vector<Array> ordered_constants(const Signature& signature, const NamedArrays& constants) {

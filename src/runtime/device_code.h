@@ -9,6 +9,9 @@
 
 namespace tilewright::runtime {
 
+/// A `CUstream`. Null is the default stream.
+using Stream = void*;
+
 /// The type of a kernel's parameter that is a tensor map. Its slot holds the map's address.
 inline constexpr DType kTensorMap{TypeCode::kHandle, 64, 16};
 
@@ -24,6 +27,10 @@ struct DeviceCode {
   std::vector<DeviceKernel> kernels;
   /// Machine code for `arch`. If it is empty, or for another device, loading compiles the source.
   std::string binary;
+  std::string ptx;
+  std::string log;  // The assembler's, which comes with `binary`.
+  /// "nvrtc" or "nvcc". If it is empty, TILEWRIGHT_CUDA_COMPILER chooses, or else it is NVRTC.
+  std::string compiler;
 };
 
 }  // namespace tilewright::runtime

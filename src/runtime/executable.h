@@ -1,6 +1,7 @@
 // Compiled code: as bytes, and loaded for calling.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,32 +23,44 @@ struct Image {
   /// With device code, every array, constant and prepared buffer is in the device's memory.
   DeviceCode device;
 
+  bool is_for_device() const { return !device.arch.empty(); }
+
   /// The bytes are for another process of the same build.
   std::string serialize() const;
   static Image deserialize(std::string_view bytes);
 };
 
+/// What device code assumes of every array's address, unless it is the narrow variant.
+inline constexpr uintptr_t kDeviceAlignment = 16;
+
 /// An image, loaded into this process with its constants. Copies share it, and any number of
-/// threads may call it at once.
+/// threads may call it at once. Device code is loaded on a device by the first call there.
 class Executable {
  public:
-  /// Copies the constants, and fills the prepared buffers from them.
-  explicit Executable(Image image, const NamedArrays& constants = {});
+  /// Copies the constants, and fills the prepared buffers from them. `narrow` makes the variant of
+  /// device code that assumes no alignment, when a call first needs it.
+  explicit Executable(Image image, const NamedArrays& constants = {},
+                      std::function<Image()> narrow = {});
 
   const Image& image() const;
   const Signature& signature() const { return image().signature; }
+  NamedArrays constants() const;
+  /// This one itself, if it has no other variant.
+  const Executable& narrow() const;
   size_t slot_count() const;
 
-  /// Checks the arguments and runs. The slot holds the function's result, if it has one.
-  Slot call(std::span<const Argument> arguments) const;
+  /// Checks the arguments and runs. The slot holds the function's result, if it has one. Work for a
+  /// device is only queued on `stream`.
+  Slot call(std::span<const Argument> arguments, Stream stream = nullptr) const;
 
   /// The two halves of `call`, over `slot_count()` slots. One binding serves any number of runs.
-  void bind(std::span<const Argument> arguments, Slot* slots) const;
-  Slot run(Slot* slots) const;
+  /// `bind` returns false if the arguments need the narrow variant.
+  bool bind(std::span<const Argument> arguments, Slot* slots) const;
+  Slot run(Slot* slots, Stream stream = nullptr) const;
 
  private:
   struct State;
-  std::shared_ptr<const State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace tilewright::runtime

@@ -68,14 +68,14 @@ struct Signature {
 };
 
 /// Checks a call, and fills the first `signature.slot_count()` slots. `constants` are for the
-/// parameters that are bound, and `arguments` for the others, both in order. A kArgument error
-/// names the argument that is wrong.
+/// parameters that are bound, and `arguments` for the others, both in order. Their arrays must
+/// be on `device`. A kArgument error names the argument that is wrong.
 ///
 /// An array of rank 0 may stand for a scalar, and an array of scalars for one of vectors, with the
 /// lanes as its last axis. A symbol that no argument determines, such as an offset or the stride of
 /// an axis of extent 1, is 0.
 void bind_arguments(const Signature& signature, std::span<const Argument> arguments, Slot* slots,
-                    std::span<const Array> constants = {});
+                    std::span<const Array> constants = {}, DLDevice device = kHost);
 
 /// The arrays for the signature's constants, in order, once they are checked against it.
 std::vector<Array> ordered_constants(const Signature& signature, const NamedArrays& constants);

@@ -39,6 +39,26 @@ runtime::Timing Kernel::time(std::span<const runtime::Argument> arguments, doubl
   return runtime::time_in_turn({&executable_, 1}, arguments, seconds).front();
 }
 
+const runtime::DeviceCode& Kernel::device_code() const {
+  if (!executable_.image().is_for_device())
+    fail(ErrorKind::kArgument, "{} was compiled for the CPU, not for CUDA", signature().name);
+  return executable_.image().device;
+}
+
+std::string Kernel::source() const {
+  return executable_.image().is_for_device() ? device_code().source : source_();
+}
+
+std::string Kernel::ptx() const {
+  runtime::DeviceCode code = device_code();
+  if (code.ptx.empty()) runtime::cuda::compile(code, runtime::cuda::Stage::kPtx);
+  return code.ptx;
+}
+
+std::vector<runtime::cuda::Resources> Kernel::resources() const {
+  return runtime::cuda::resources_of(device_code());
+}
+
 std::string Kernel::script() const {
   return module_.functions.size() == 1 ? to_script(module_.functions.at(entry_))
                                        : to_script(module_);

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "tilewright/ir/ir.h"
+#include "tilewright/runtime/cuda/compiler.h"
 #include "tilewright/runtime/executable.h"
 #include "tilewright/runtime/timing.h"
 
@@ -50,13 +51,19 @@ class Kernel {
   const runtime::Signature& signature() const { return executable_.signature(); }
   /// The scheduled program, as TVMScript.
   std::string script() const;
-  std::string source() const { return source_(); }
+  /// The assembly, or for a GPU the CUDA source.
+  std::string source() const;
+  /// These are for a GPU's kernel alone. They compile its source if they have to.
+  std::string ptx() const;
+  std::vector<runtime::cuda::Resources> resources() const;
   /// The schedule, as Python.
   const std::string& trace() const { return trace_; }
   /// Present if the kernel was tuned.
   const std::optional<TuningSummary>& summary() const { return summary_; }
 
  private:
+  const runtime::DeviceCode& device_code() const;
+
   Module module_;
   std::string entry_;
   std::string trace_;

@@ -6,7 +6,6 @@
 #include <csignal>
 #include <cstring>
 
-#include <dlfcn.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -14,15 +13,11 @@
 #include <unistd.h>
 
 #include "tilewright/runtime/threads.h"
+#include "tilewright/support/files.h"
 
 namespace tilewright {
 
-std::string worker_path() {
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(worker_path), &library);
-  const std::string path = library.dli_fname;
-  return path.substr(0, path.rfind('/') + 1) + "tilewright-worker";
-}
+std::string worker_path() { return installed_folder() + "/tilewright-worker"; }
 
 WorkerProcess::WorkerProcess(int64_t shared_bytes)
     : bytes_(shared_bytes), file_(memfd_create("tilewright", MFD_CLOEXEC)) {
