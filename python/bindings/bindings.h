@@ -15,5 +15,6 @@ void bind_schedule(nb::module_& module);
 void bind_interpreter(nb::module_& module);
 void bind_kernel(nb::module_& module);
 void bind_compiler(nb::module_& module);
+void bind_simulator(nb::module_& module);
 
 }  // namespace tilewright::python

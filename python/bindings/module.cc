@@ -12,4 +12,5 @@ NB_MODULE(_core, module) {
   bind_interpreter(module);
   bind_kernel(module);
   bind_compiler(module);
+  bind_simulator(module);
 }

@@ -54,7 +54,7 @@ struct Instruction {
   uint32_t target = 0;
   uint32_t line = 0;
 
-  Type type, source;
+  Type type, source, right;
   Space space = Space::kGeneric;
   Rounding rounding = Rounding::kNearest;
   bool flush = false;

@@ -45,6 +45,7 @@ class Inliner {
   struct Symbol {
     Space space = Space::kRegister;
     uint64_t value = 0;  // A slot or an address.
+    bool is_predicate = false;
   };
 
   Inliner(const Syntax& syntax, const Addresses& globals) : syntax_(syntax), globals_(globals) {}
@@ -80,10 +81,11 @@ class Inliner {
     for (auto scope = frame_->scopes.rbegin(); scope != frame_->scopes.rend(); ++scope) {
       const auto found = scope->symbols.find(name);
       if (found != scope->symbols.end()) return found->second;
-      for (const std::string_view prefix : scope->numbered) {
+      for (const Variable* family : scope->numbered) {
+        const std::string_view prefix = family->name;
         if (name.size() > prefix.size() && prefix.size() >= stem.size() &&
             name.starts_with(prefix)) {
-          return scope->symbols[name] = fresh_register();
+          return scope->symbols[name] = declare(*family);
         }
       }
     }
@@ -103,7 +105,7 @@ class Inliner {
  private:
   struct Scope {
     std::unordered_map<std::string_view, Symbol> symbols;
-    std::vector<std::string_view> numbered;
+    std::vector<const Variable*> numbered;
     std::unordered_map<std::string_view, std::pair<uint32_t, const Statement*>> labels;
   };
   struct Frame {
@@ -134,7 +136,9 @@ class Inliner {
   }
 
   Symbol declare(const Variable& variable) {
-    if (variable.space == Space::kRegister) return fresh_register();
+    if (variable.space == Space::kRegister) {
+      return {Space::kRegister, kernel.registers++, variable.type.kind == Type::kPredicate};
+    }
     if (variable.space == Space::kGlobal) return find_outside(variable.name);
     if (variable.space != Space::kShared) {
       return {Space::kLocal, static_cast<uint64_t>(place(kernel.local_bytes, variable))};
@@ -192,7 +196,7 @@ class Inliner {
         case Statement::kInstruction: decode(statement); break;
         case Statement::kVariable:
           if (statement.variable.numbered) {
-            frame.scopes.back().numbered.push_back(statement.variable.name);
+            frame.scopes.back().numbered.push_back(&statement.variable);
           } else {
             frame.scopes.back().symbols[statement.variable.name] = declare(statement.variable);
           }
@@ -206,7 +210,8 @@ class Inliner {
     Decoder decoder(*this, statement);
     decoder.require(decode_flow(decoder) || decode_move(decoder) || decode_access(decoder) ||
                     decode_floating(decoder) || decode_integer(decoder) ||
-                    decode_collective(decoder) || decode_barrier(decoder));
+                    decode_collective(decoder) || decode_barrier(decoder) || decode_copy(decoder) ||
+                    decode_matrix(decoder));
     decoder.finish();
   }
 
@@ -293,7 +298,7 @@ class Inliner {
 
 Decoder::Decoder(Inliner& inliner, const Statement& statement)
     : inliner_(inliner), statement_(statement), modifiers_(split_opcode(statement.name)) {
-  name_ = take_next();
+  name_ = take_starting("");
   next.line = statement.line;
   if (statement.guard) {
     next.guard = inliner.find(statement.guard->name).value;
@@ -321,11 +326,13 @@ void Decoder::ignore(std::initializer_list<std::string_view> prefixes) {
   }
 }
 
-std::string_view Decoder::take_next() {
-  require(!modifiers_.empty());
-  const std::string_view first = modifiers_.front();
-  modifiers_.erase(modifiers_.begin());
-  return first;
+std::string_view Decoder::take_starting(std::string_view prefix) {
+  const auto found = std::ranges::find_if(
+      modifiers_, [&](std::string_view word) { return word.starts_with(prefix); });
+  require(found != modifiers_.end());
+  const std::string_view word = *found;
+  modifiers_.erase(found);
+  return word;
 }
 
 std::optional<Type> Decoder::peek_type() const {
@@ -400,6 +407,10 @@ Slots Decoder::values_from(size_t first) {
     for (const Slot slot : values(i)) slots.push_back(slot);
   }
   return slots;
+}
+
+bool Decoder::is_predicate(size_t index) const {
+  return operand(index).kind == Operand::kName && inliner_.find(operand(index).name).is_predicate;
 }
 
 int Decoder::immediate(size_t index) const {

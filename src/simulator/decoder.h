@@ -20,8 +20,8 @@ class Decoder {
   int take_one(std::initializer_list<std::string_view> choices);
   /// Takes every modifier that starts with one of `prefixes`.
   void ignore(std::initializer_list<std::string_view> prefixes);
-  /// The first modifier that is left.
-  std::string_view take_next();
+  /// The first modifier that starts with `prefix`, which must be there.
+  std::string_view take_starting(std::string_view prefix);
   std::optional<Type> peek_type() const;
   Type take_type();
   Space take_space();
@@ -39,6 +39,7 @@ class Decoder {
   Slots values(size_t index) { return values(operand(index)); }
   /// All operands from `first` on.
   Slots values_from(size_t first);
+  bool is_predicate(size_t index) const;
   int immediate(size_t index) const;
   /// The register of an address. Its constant goes to `next.offsets[position]`.
   Slot address(size_t index, int position = 0);
@@ -72,6 +73,8 @@ bool decode_floating(Decoder& decoder);
 bool decode_access(Decoder& decoder);
 bool decode_collective(Decoder& decoder);
 bool decode_barrier(Decoder& decoder);
+bool decode_copy(Decoder& decoder);
+bool decode_matrix(Decoder& decoder);
 
 void run_add(Warp& warp, const Instruction& instruction, Lanes lanes);
 void run_equal(Warp& warp, const Instruction& instruction, Lanes lanes);

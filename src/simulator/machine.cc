@@ -181,7 +181,6 @@ void Machine::start_cluster() {
     block.index = block_index(cluster, block.rank);
     block.live_warps = static_cast<int>(block.warps.size());
     block.barriers = {};
-    block.warpgroups = {};
     block.mbarriers.clear();
     block.visits.clear();
     for (Warp& warp : block.warps) {
@@ -310,7 +309,7 @@ void Machine::retire(Warp& warp, const Instruction& instruction) {
   for (const Warp& each : block.warps) {
     for (int lane = 0; lane < kWarpSize; ++lane) {
       const Thread& thread = each.threads[lane];
-      if (known.seen(thread.bulk_reads.agent) >= thread.last_bulk_group) continue;
+      if (known.seen(thread.bulk_reads) >= thread.last_bulk_group) continue;
       fault(each, instruction, lane,
             "the block ends before cp.async.bulk.wait_group has waited for a store that reads its "
             "shared memory");

@@ -43,7 +43,7 @@ struct Region {
   }
 };
 
-/// Where warps meet: a named barrier, the cluster's, or the start of a `wgmma`.
+/// Where warps meet: a named barrier, or the cluster's.
 struct Barrier {
   uint32_t generation = 0;
   int arrived = 0;   // Warps.
@@ -61,12 +61,6 @@ struct MBarrier {
   Clock gathering, released;
 };
 
-/// Asynchronous work that is committed and awaited in groups. The time of its agent is the group.
-struct Queue {
-  Agent agent = 0;  // Zero until it is used.
-  uint32_t committed = 0;
-};
-
 /// A `cp.async` that has not been waited for.
 struct PendingCopy {
   Region* region;
@@ -78,9 +72,9 @@ struct PendingCopy {
 struct Thread {
   std::vector<PendingCopy> copies;
   uint32_t copy_groups = 0;
-  /// Bulk stores finish reading before they finish writing.
-  Queue bulk_reads, bulk_writes;
-  uint32_t last_bulk_group = 0;
+  /// Bulk stores finish reading before they finish writing. The time of each agent is the group.
+  Agent bulk_reads = 0, bulk_writes = 0;
+  uint32_t bulk_groups = 0, last_bulk_group = 0;
   /// For each other lane, the time of the last `__syncwarp` with part of the warp.
   std::array<uint32_t, kWarpSize> met{};
   /// The last store since a barrier of the whole block.
@@ -128,7 +122,11 @@ struct Warp {
   /// The generations at which it arrived.
   uint32_t barrier_ticket = 0, cluster_ticket = 0;
 
-  Queue products;
+  /// The warpgroup's `wgmma`s, which are timed by their groups.
+  Agent tensor_cores = 0;
+  uint32_t product_groups = 0;
+  const Instruction* product = nullptr;
+  enum : uint8_t { kElsewhere, kWaiting, kDone } at_product = kElsewhere;
   bool products_fenced = false;
   /// While `wgmma`s are in flight, the group that each register waits for.
   std::vector<uint32_t> awaited;
@@ -143,7 +141,6 @@ struct Block {
   std::vector<std::byte> shared;
   std::vector<Region> regions;
   std::array<Barrier, 16> barriers;
-  std::array<Barrier, 8> warpgroups;
   std::map<uint64_t, MBarrier> mbarriers;
   /// The latest accesses by other blocks' warps, which must come before this one ends.
   Clock visits;
@@ -181,10 +178,11 @@ class Machine {
     track(access, place, bytes);
     return place.data;
   }
-  void write(const Access& access, Space space, uint64_t address, int bytes, const void* value) {
+  Place write(const Access& access, Space space, uint64_t address, int bytes, const void* value) {
     const Place place = locate(access, space, address, bytes, bytes);
     track(access, place, bytes, value);
     std::memcpy(place.data, value, bytes);
+    return place;
   }
 
   Agent new_agent(std::string_view description);

@@ -46,6 +46,12 @@ struct Program::State {
     }
   }
 
+  const Kernel& find(std::string_view name) const {
+    const auto found = kernels.find(name);
+    if (found == kernels.end()) fail(ErrorKind::kRuntime, "the module has no kernel `{}`", name);
+    return found->second;
+  }
+
   std::string text;
   Syntax syntax;
   std::vector<std::unique_ptr<std::byte, Release>> variables;
@@ -72,12 +78,14 @@ Program::Program(std::string_view ptx) {
 Program::~Program() = default;
 
 void Program::launch(std::string_view kernel, const Launch& launch) const {
-  const auto found = state_->kernels.find(kernel);
-  if (found == state_->kernels.end()) {
-    fail(ErrorKind::kRuntime, "the module has no kernel `{}`", kernel);
-  }
   const DefaultArithmetic arithmetic;
-  Machine(found->second, launch).run();
+  Machine(state_->find(kernel), launch).run();
+}
+
+std::vector<int64_t> Program::parameter_bytes(std::string_view kernel) const {
+  std::vector<int64_t> sizes;
+  for (const Placed& parameter : state_->find(kernel).parameters) sizes.push_back(parameter.bytes);
+  return sizes;
 }
 
 }  // namespace tilewright::simulator

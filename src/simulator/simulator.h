@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace tilewright::simulator {
 
@@ -52,6 +53,9 @@ class Program {
   /// Returns once the kernel has ended. A race, a divergent barrier, a deadlock, or an access that
   /// is out of bounds, misaligned or to unwritten shared memory is a kRuntime error.
   void launch(std::string_view kernel, const Launch& launch) const;
+
+  /// The size of each of a kernel's parameters.
+  std::vector<int64_t> parameter_bytes(std::string_view kernel) const;
 
  private:
   struct State;

@@ -97,11 +97,12 @@ class RealProgram : public Program {
   void launch(size_t position, const Launch& launch, Stream stream) const override {
     const Current current(context_);
     const Kernel& kernel = kernels_[position];
-    const auto& [grid, block, shared, parameters] = launch;
+    const auto &grid = launch.grid, &block = launch.block;
+    const int64_t shared = launch.dynamic_shared_bytes;
     if (shared > kernel.granted) grant(kernel, static_cast<int>(shared));
     check(driver().cuLaunchKernel(kernel.function, grid[0], grid[1], grid[2], block[0], block[1],
-                                  block[2], static_cast<unsigned>(shared), stream, parameters,
-                                  nullptr),
+                                  block[2], static_cast<unsigned>(shared), stream,
+                                  launch.parameters, nullptr),
           kernel.action.c_str());
   }
 
