@@ -6,12 +6,16 @@
 
 #include <nanobind/stl/string.h>
 
+#include "frameworks.h"
 #include "tilewright/support/error.h"
 
 namespace tilewright::python {
 namespace {
 
 using runtime::Argument;
+
+constexpr intptr_t kNoOrdering = -1;
+constexpr intptr_t kDefaultStream = 1;
 
 /// The type that a `struct` format names, in this machine's byte order.
 DLDataType element_type(const Py_buffer& buffer) {
@@ -56,6 +60,23 @@ bool is_numpy_bfloat16(nb::handle object) {
   return nb::str(nb::getattr(object, "dtype", nb::none())).equal(nb::str("bfloat16"));
 }
 
+/// Null if the object will not be exported for that stream, as one on the CPU will not.
+nb::object export_for(nb::handle object, intptr_t consumer) {
+  static const nb::handle method = PyUnicode_InternFromString("__dlpack__");
+  static const nb::handle keywords = nb::make_tuple("stream", "max_version").release();
+  static const nb::handle version = nb::make_tuple(1, 0).release();
+  const nb::int_ stream(consumer);
+  const std::array<PyObject*, 3> values{object.ptr(), stream.ptr(), version.ptr()};
+  PyObject* capsule = PyObject_VectorcallMethod(method.ptr(), values.data(), 1, keywords.ptr());
+  if (capsule) return nb::steal(capsule);
+  PyErr_Clear();
+  try {
+    return object.attr(method)(nb::arg("stream") = stream);  // Before DLPack 1.0.
+  } catch (const nb::python_error&) {
+    return {};
+  }
+}
+
 std::string parameter_name(const runtime::Signature& signature, size_t position) {
   for (size_t seen = 0; const runtime::Parameter& parameter : signature.parameters) {
     if (!parameter.is_constant && seen++ == position) return "`" + parameter.name + "`";
@@ -65,10 +86,12 @@ std::string parameter_name(const runtime::Signature& signature, size_t position)
 
 }  // namespace
 
-std::string Borrowed::take(nb::handle object, Argument& argument) {
+std::string Borrowed::take(nb::handle object, Argument& argument,
+                           std::optional<intptr_t> consumer) {
   PyObject* pointer = object.ptr();
   if (PyLong_Check(pointer)) return take_integer(object, argument);
-  if (PyObject_CheckBuffer(pointer)) {
+  // Some arrays on devices have the buffer protocol only to refuse it, which is slow.
+  if (PyObject_CheckBuffer(pointer) && consumer != kNoOrdering) {
     if (PyObject_GetBuffer(pointer, &buffer_, PyBUF_RECORDS_RO) == 0) {
       return take_buffer(element_type(buffer_), argument);
     }
@@ -78,7 +101,7 @@ std::string Borrowed::take(nb::handle object, Argument& argument) {
     }
     PyErr_Clear();
   }
-  if (!PyFloat_Check(pointer)) return take_dlpack(object, argument);
+  if (!PyFloat_Check(pointer)) return take_dlpack(object, argument, consumer);
   argument = PyFloat_AS_DOUBLE(pointer);
   return {};
 }
@@ -102,7 +125,15 @@ std::string Borrowed::take_buffer(DLDataType dtype, Argument& argument) {
   return {};
 }
 
-std::string Borrowed::take_dlpack(nb::handle object, Argument& argument) {
+std::string Borrowed::take_dlpack(nb::handle object, Argument& argument,
+                                  std::optional<intptr_t> consumer) {
+  const bool needs_ordering = consumer.value_or(kNoOrdering) != kNoOrdering;
+  if (DLTensor tensor{}; !needs_ordering && Framework::of(object).view(object, tensor)) {
+    argument = tensor;
+    return {};
+  }
+  const nb::object capsule = consumer ? export_for(object, *consumer) : nb::object();
+  if (capsule) object = capsule;
   nb::ndarray<> writable;
   const bool is_writable = nb::try_cast(object, writable, false) && writable.is_valid();
   if (is_writable) {
@@ -123,10 +154,28 @@ std::string Borrowed::take_dlpack(nb::handle object, Argument& argument) {
   return {};
 }
 
-Arguments::Arguments(const nb::args& objects, const runtime::Signature& signature)
+Arguments::Arguments(const nb::args& objects, const runtime::Signature& signature,
+                     bool is_for_device, std::optional<uintptr_t> chosen)
     : borrowed_(objects.size()), arguments_(objects.size()) {
+  const Framework* leader = nullptr;  // Whose stream it is.
+  if (chosen) stream_ = reinterpret_cast<runtime::Stream>(*chosen);
+  for (size_t i = 0; is_for_device && !chosen && !leader && i < objects.size(); ++i) {
+    if (const auto current = Framework::of(objects[i]).current_stream(objects[i])) {
+      stream_ = *current;
+      leader = &Framework::of(objects[i]);
+    }
+  }
   for (size_t i = 0; const nb::handle object : objects) {
-    if (const std::string problem = borrowed_[i].take(object, arguments_[i]); !problem.empty()) {
+    std::optional<intptr_t> consumer;
+    if (is_for_device) {
+      const bool is_ordered =
+          Framework::of(object).follows(chosen ? &Framework::of(object) : leader);
+      consumer = is_ordered ? kNoOrdering
+                 : stream_  ? reinterpret_cast<intptr_t>(stream_)
+                            : kDefaultStream;
+    }
+    const std::string problem = borrowed_[i].take(object, arguments_[i], consumer);
+    if (!problem.empty()) {
       fail(ErrorKind::kArgument, "{}: argument {} {}", signature.name, parameter_name(signature, i),
            problem);
     }
@@ -158,6 +207,11 @@ runtime::NamedArrays copy_arrays(nb::handle mapping) {
     arrays[name] = number;
   }
   return arrays;
+}
+
+std::string path_from(nb::handle path) {
+  const nb::bytes bytes(nb::module_::import_("os").attr("fsencode")(path));
+  return {bytes.c_str(), bytes.size()};
 }
 
 nb::object result_to_python(runtime::Slot slot, DType dtype) {

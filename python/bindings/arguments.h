@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -9,6 +10,7 @@
 
 #include "bindings.h"
 #include "tilewright/ir/ir.h"
+#include "tilewright/runtime/device_code.h"
 #include "tilewright/runtime/signature.h"
 #include "tilewright/support/small_array.h"
 
@@ -25,12 +27,15 @@ class Borrowed {
   }
 
   /// Fills `argument` from a number, a buffer or a DLPack array. Returns what is wrong with any
-  /// other object, or else nothing.
-  std::string take(nb::handle object, runtime::Argument& argument);
+  /// other object, or else nothing. `consumer` is DLPack's name for a stream: the array's producer
+  /// is asked to put its pending work before that stream's, or for -1 to order nothing.
+  std::string take(nb::handle object, runtime::Argument& argument,
+                   std::optional<intptr_t> consumer = {});
 
  private:
   std::string take_buffer(DLDataType dtype, runtime::Argument& argument);
-  std::string take_dlpack(nb::handle object, runtime::Argument& argument);
+  std::string take_dlpack(nb::handle object, runtime::Argument& argument,
+                          std::optional<intptr_t> consumer);
 
   Py_buffer buffer_;
   std::array<int64_t, PyBUF_MAX_NDIM> strides_;
@@ -40,16 +45,24 @@ class Borrowed {
 /// The arguments of one call.
 class Arguments {
  public:
-  Arguments(const nb::args& objects, const runtime::Signature& signature);
+  /// A call on a device has a stream: `chosen`, or else the current one of the first array whose
+  /// framework has such a notion, or else the default one.
+  Arguments(const nb::args& objects, const runtime::Signature& signature,
+            bool is_for_device = false, std::optional<uintptr_t> chosen = {});
+  runtime::Stream stream() const { return stream_; }
   std::span<const runtime::Argument> get() const { return arguments_; }
 
  private:
+  runtime::Stream stream_ = nullptr;
   SmallArray<Borrowed, 6> borrowed_;
   SmallArray<runtime::Argument, 6> arguments_;
 };
 
 /// Copies the values of a mapping from names. A number becomes an array of rank 0.
 runtime::NamedArrays copy_arrays(nb::handle mapping);
+
+/// A string or a path-like object.
+std::string path_from(nb::handle path);
 
 /// The module that a `PrimFunc` or an `IRModule` stands for.
 Module module_from(nb::handle program);

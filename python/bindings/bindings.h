@@ -13,6 +13,7 @@ void bind_script(nb::module_& module);
 void bind_te(nb::module_& module);
 void bind_schedule(nb::module_& module);
 void bind_interpreter(nb::module_& module);
+void bind_cuda(nb::module_& module);
 void bind_kernel(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_simulator(nb::module_& module);

@@ -2,22 +2,26 @@
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
 
 #include "arguments.h"
 #include "casters.h"
 #include "tilewright/runtime/threads.h"
+#include "tilewright/tune/saved.h"
 
 namespace tilewright::python {
 namespace {
 
 using namespace nb::literals;
 
-nb::object call(const Kernel& kernel, const nb::args& objects) {
-  const Arguments arguments(objects, kernel.signature());
+nb::object call(const Kernel& kernel, const nb::args& objects, std::optional<uintptr_t> stream) {
+  const runtime::Executable& executable = kernel.executable();
+  const Arguments arguments(objects, kernel.signature(), executable.image().is_for_device(),
+                            stream);
   runtime::Slot result{};
   {
     const nb::gil_scoped_release unlock;
-    result = kernel.executable().call(arguments.get());
+    result = executable.call(arguments.get(), arguments.stream());
   }
   return result_to_python(result, kernel.signature().result);
 }
@@ -26,6 +30,15 @@ double time(const Kernel& kernel, const nb::args& objects, double seconds) {
   const Arguments arguments(objects, kernel.signature());
   const nb::gil_scoped_release unlock;
   return kernel.time(arguments.get(), seconds).median;
+}
+
+nb::bytes bytes_of(const Kernel& kernel) {
+  const std::string bytes = to_bytes(kernel);
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+Kernel from_bytes(const nb::bytes& bytes) {
+  return kernel_from_bytes({bytes.c_str(), bytes.size()});
 }
 
 }  // namespace
@@ -41,18 +54,42 @@ void bind_kernel(nb::module_& module) {
       .def("__repr__", &TuningSummary::text);
 
   nb::class_<Kernel>(module, "Kernel", "A compiled program. `compile` and `tune` make one.")
-      .def("__call__", call, nb::sig("def __call__(self, *args: object) -> typing.Any"),
-           "Runs on arrays, which are checked and not copied, and numbers.")
+      .def(
+          "__call__", call, "args"_a, "stream"_a = nb::none(),
+          nb::sig("def __call__(self, *args: object, stream: int | None = None) -> typing.Any"),
+          "Runs on arrays, which are checked and not copied, and numbers.\n\n"
+          "On a GPU it is queued on `stream`, or else on the current one of the arrays' framework.")
       .def("time", time, "args"_a, "seconds"_a = 0.1,
            nb::sig("def time(self, *args: object, seconds: float = 0.1) -> float"),
            "The median seconds for one call, over calls that take about `seconds` in all.")
       .def("script", &Kernel::script, "The scheduled program, as TVMScript.")
-      .def("source", &Kernel::source, nb::call_guard<nb::gil_scoped_release>(), "The assembly.")
+      .def("source", &Kernel::source, nb::call_guard<nb::gil_scoped_release>(),
+           "The assembly, or the CUDA source.")
+      .def("ptx", &Kernel::ptx, nb::call_guard<nb::gil_scoped_release>(), "A GPU kernel's PTX.")
+      .def("resources", &Kernel::resources, nb::call_guard<nb::gil_scoped_release>(),
+           "The registers, shared memory and spills of each CUDA kernel in it.")
+      .def(
+          "with_device_binary",
+          [](const Kernel& kernel, const nb::bytes& binary) {
+            return kernel.with_device_binary({binary.c_str(), binary.size()});
+          },
+          "binary"_a, "The same, with your own cubin, fatbin or PTX for `source()`.")
+      .def(
+          "save", [](const Kernel& kernel, nb::handle path) { save(kernel, path_from(path)); },
+          "path"_a, "Writes it, with its constants, to one file for `load`.")
+      .def("to_bytes", bytes_of, "What `save` writes.")
+      .def_static("from_bytes", from_bytes, "data"_a)
+      .def("__getstate__", bytes_of)
+      .def("__setstate__",
+           [](Kernel& self, const nb::bytes& bytes) { new (&self) Kernel(from_bytes(bytes)); })
       .def_prop_ro("trace", &Kernel::trace, "The schedule, as Python that replays it.")
       .def_prop_ro("summary", &Kernel::summary, "What tuning did, if the kernel was tuned.")
       .def("__repr__",
            [](const Kernel& kernel) { return "<Kernel " + kernel.signature().text() + ">"; });
 
+  module.def(
+      "load", [](nb::handle path) { return load_kernel(path_from(path)); }, "path"_a,
+      "Reads what `Kernel.save` wrote. It holds machine code: load only files that you trust.");
   module.def("thread_count", runtime::thread_count, "How many threads share a parallel loop.");
 }
 

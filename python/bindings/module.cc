@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   bind_te(module);
   bind_schedule(module);
   bind_interpreter(module);
+  bind_cuda(module);
   bind_kernel(module);
   bind_compiler(module);
   bind_simulator(module);

@@ -1,6 +1,6 @@
 """A tensor-program compiler and auto-tuner."""
 
-from tilewright import ops, schedule, script, te
+from tilewright import cuda, ops, schedule, script, te
 from tilewright._core import (
     ArgumentError,
     Error,
@@ -18,6 +18,7 @@ from tilewright._core import (
     TuningSummary,
     compile,
     interpret,
+    load,
     peak_flops,
     thread_count,
 )
@@ -39,7 +40,9 @@ __all__ = [
     "TuneProgress",
     "TuningSummary",
     "compile",
+    "cuda",
     "interpret",
+    "load",
     "ops",
     "peak_flops",
     "schedule",

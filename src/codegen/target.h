@@ -37,4 +37,18 @@ struct Target {
   std::string description() const;
 };
 
+/// For `runtime/wire.h`.
+template <class Wire>
+void transfer(Wire& wire, Gpu& gpu) {
+  auto& [arch, capability, count, warp, block_threads, threads, registers, block, grid,
+         block_shared, shared, l2] = gpu;
+  wire(arch, capability, count, warp, block_threads, threads, registers, block, grid, block_shared,
+       shared, l2);
+}
+template <class Wire>
+void transfer(Wire& wire, Target& target) {
+  auto& [triple, cpu, features, bits, registers, threads, l1, l2, gpu, compiler] = target;
+  wire(triple, cpu, features, bits, registers, threads, l1, l2, gpu, compiler);
+}
+
 }  // namespace tilewright

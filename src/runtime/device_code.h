@@ -30,6 +30,7 @@ struct DeviceCode {
   std::string ptx;
   std::string log;  // The assembler's, which comes with `binary`.
   /// "nvrtc" or "nvcc". If it is empty, TILEWRIGHT_CUDA_COMPILER chooses, or else it is NVRTC.
+  /// "none" leaves that choice, and the compiling, to the process that loads the code.
   std::string compiler;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "tilewright/runtime/cuda/timing.h"
+
 namespace tilewright::runtime {
 namespace {
 
@@ -48,6 +50,8 @@ struct Contender {
 std::vector<Timing> time_in_turn(std::span<const Executable> executables,
                                  std::span<const Argument> arguments, double seconds,
                                  double give_up) {
+  if (!executables.empty() && executables.front().image().is_for_device())
+    return cuda::time_on_device(executables, arguments, seconds, give_up);
   std::vector<Contender> contenders;
   for (const Executable& executable : executables) {
     Contender& contender =

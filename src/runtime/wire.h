@@ -12,12 +12,16 @@
 
 namespace tilewright::runtime {
 
-// A type takes part if it is trivially copyable, a string or a vector, or else has an overload
+// A type takes part if it is trivially copyable, a string, a vector or an optional, or else has
+// an overload
 //
 //   template <class Wire> void transfer(Wire& wire, Type& value) { wire(value.a, value.b); }
 
 template <class T>
 concept Resizable = requires(T sequence) { sequence.resize(0); };
+
+template <class T>
+concept Optional = requires(T optional) { optional.has_value(); };
 
 class WireWriter {
  public:
@@ -38,6 +42,9 @@ class WireWriter {
     } else if constexpr (Resizable<T>) {
       write(value.size());
       for (const auto& element : value) write(element);
+    } else if constexpr (Optional<T>) {
+      write(value.has_value());
+      if (value) write(*value);
     } else {
       transfer(*this, const_cast<T&>(value));
     }
@@ -77,6 +84,10 @@ class WireReader {
       } else {
         for (auto& element : value) read(element);
       }
+    } else if constexpr (Optional<T>) {
+      bool is_present = false;
+      read(is_present);
+      is_present ? read(value.emplace()) : value.reset();
     } else {
       transfer(*this, value);
     }

@@ -1,5 +1,6 @@
 #include "tilewright/runtime/worker.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -13,6 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "tilewright/runtime/cuda/device.h"
 #include "tilewright/runtime/timing.h"
 #include "tilewright/runtime/wire.h"
 #include "tilewright/support/integer.h"
@@ -21,8 +23,8 @@ namespace tilewright::runtime {
 
 template <class Wire>
 void transfer(Wire& wire, Operand& operand) {
-  auto& [name, layout, offset, is_constant] = operand;
-  wire(name, layout.dtype, layout.shape, layout.strides, offset, is_constant);
+  auto& [name, layout, offset, is_constant, is_number] = operand;
+  wire(name, layout.dtype, layout.shape, layout.strides, offset, is_constant, is_number);
 }
 template <class Wire>
 void transfer(Wire& wire, WorkerRequest& request) {
@@ -31,8 +33,8 @@ void transfer(Wire& wire, WorkerRequest& request) {
 }
 template <class Wire>
 void transfer(Wire& wire, WorkerReply& reply) {
-  auto& [error, seconds, result] = reply;
-  wire(error, seconds, result);
+  auto& [error, seconds, result, is_spoilt] = reply;
+  wire(error, seconds, result, is_spoilt);
 }
 
 namespace {
@@ -88,37 +90,97 @@ void exit_with_parent(int socket) {
 
 class Server {
  public:
-  explicit Server(int memory)
-      : size_(lseek(memory, 0, SEEK_END)), shared_(map(MAP_SHARED, memory)) {}
+  Server(int memory, int ordinal)
+      : size_(lseek(memory, 0, SEEK_END)), shared_(map(MAP_SHARED, memory)), ordinal_(ordinal) {}
 
   WorkerReply answer(const WorkerRequest& request) {
+    try {
+      return run(request);
+    } catch (const std::exception& error) {
+      return {.error = error.what(), .is_spoilt = is_spoilt()};
+    }
+  }
+
+ private:
+  WorkerReply run(const WorkerRequest& request) {
     for (const std::string& library : request.libraries)
       dlopen(library.c_str(), RTLD_NOW | RTLD_GLOBAL);
-    std::byte* base = request.is_timed ? private_copy(request.operands) : shared_;
+    std::vector<Image> images(request.images.size());
+    std::ranges::transform(request.images, images.begin(), Image::deserialize);
+    if (images.at(0).is_for_device() && !device_) {
+      device_ = &cuda::device(ordinal_);
+      device_->pin(shared_, size_);
+    }
+
     std::vector<Argument> arguments;
     NamedArrays constants;
-    for (const auto& [name, layout, offset, is_constant] : request.operands) {
+    const std::vector<std::byte*> addresses = place(request);
+    for (size_t i = 0; i < addresses.size(); ++i) {
+      const auto& [name, layout, offset, is_constant, is_number] = request.operands[i];
+      const DLDevice where = device_ && !is_number ? DLDevice{kDLCUDA, ordinal_} : kHost;
       if (is_constant) {
-        constants[name] = Array(layout.dtype, layout.shape, {shared_ + offset, [](std::byte*) {}});
+        constants[name] =
+            Array(layout.dtype, layout.shape, {addresses[i], [](std::byte*) {}}, where);
       } else {
-        arguments.emplace_back(layout.tensor_at(base + offset));
+        arguments.emplace_back(layout.tensor_at(addresses[i], where));
       }
     }
     std::vector<Executable> executables;
-    executables.reserve(request.images.size());
-    for (const std::string& image : request.images) {
-      executables.emplace_back(Image::deserialize(image), constants);
-    }
-    if (!request.is_timed) return {.result = executables.at(0).call(arguments)};
+    executables.reserve(images.size());
+    for (Image& image : images) executables.emplace_back(std::move(image), constants);
+
     WorkerReply reply;
-    for (const Timing& timing :
-         time_in_turn(executables, arguments, request.seconds, request.give_up)) {
-      reply.seconds.push_back(timing.median);
+    if (request.is_timed) {
+      for (const Timing& timing :
+           time_in_turn(executables, arguments, request.seconds, request.give_up))
+        reply.seconds.push_back(timing.median);
+      return reply;
+    }
+    reply.result = executables[0].call(arguments);
+    if (device_) {
+      device_->synchronize();
+      device_->copy(shared_, mirror_.get(), size_);
     }
     return reply;
   }
 
- private:
+  /// Where each operand is for this request, with its initial values.
+  std::vector<std::byte*> place(const WorkerRequest& request) {
+    if (device_ && !request.is_timed) {
+      if (!mirror_) mirror_ = device_->allocate(size_);
+      device_->copy(mirror_.get(), shared_, size_);
+    }
+    timed_on_device_.resize(request.operands.size());
+    std::vector<std::byte*> addresses;
+    for (const Operand& operand : request.operands) {
+      std::byte* address = shared_ + operand.offset;
+      if (device_ && !operand.is_number && request.is_timed) {
+        // Apart, each is aligned as a user's array would be.
+        std::shared_ptr<std::byte>& copy = timed_on_device_[addresses.size()];
+        if (!copy) {
+          copy = device_->allocate(operand.layout.bytes());
+          device_->copy(copy.get(), address, operand.layout.bytes());
+        }
+        address = copy.get();
+      } else if (device_ && !operand.is_number) {
+        address = mirror_.get() + operand.offset;
+      } else if (!device_ && request.is_timed && !operand.is_constant) {
+        address = private_copy(request.operands) + operand.offset;
+      }
+      addresses.push_back(address);
+    }
+    return addresses;
+  }
+
+  bool is_spoilt() const {
+    try {
+      if (device_) device_->synchronize();
+      return false;
+    } catch (const Error&) {
+      return true;
+    }
+  }
+
   /// A stray access beyond either end faults, and so cannot damage the worker's own memory.
   std::byte* map(int flags, int file) const {
     constexpr int64_t kMoat = int64_t{16} << 20;
@@ -134,7 +196,7 @@ class Server {
   std::byte* private_copy(const std::vector<Operand>& operands) {
     if (private_) return private_;
     private_ = map(MAP_PRIVATE | MAP_ANONYMOUS, -1);
-    for (const auto& [name, layout, offset, is_constant] : operands) {
+    for (const auto& [name, layout, offset, is_constant, is_number] : operands) {
       if (is_constant) continue;
       const int64_t bytes = layout.bytes();
       if (bytes >= kHugeArrayBytes)
@@ -147,6 +209,10 @@ class Server {
   int64_t size_;
   std::byte* shared_;
   std::byte* private_ = nullptr;
+  int ordinal_;
+  cuda::Device* device_ = nullptr;     // Once an image has needed it.
+  std::shared_ptr<std::byte> mirror_;  // Of all the shared memory, guard zones included.
+  std::vector<std::shared_ptr<std::byte>> timed_on_device_;
 };
 
 }  // namespace
@@ -161,20 +227,16 @@ std::optional<WorkerReply> receive_reply(int socket, FunctionRef<bool()> keep_wa
   return message ? std::optional(decode<WorkerReply>(*message)) : std::nullopt;
 }
 
-void serve(int socket, int memory) {
+void serve(int socket, int memory, int device) {
   const rlimit no_core_files{};
   setrlimit(RLIMIT_CORE, &no_core_files);
   exit_with_parent(socket);
-  Server server(memory);
+  if (device >= 0) cuda::device(device).synchronize();
+  std::optional<Server> server;  // The memory has its size once there is a request.
   while (const std::optional<std::string> message =
              receive_message(socket, -1, [] { return true; })) {
-    WorkerReply reply;
-    try {
-      reply = server.answer(decode<WorkerRequest>(*message));
-    } catch (const std::exception& error) {
-      reply.error = error.what();
-    }
-    send_message(socket, encode(reply));
+    if (!server) server.emplace(memory, device);
+    send_message(socket, encode(server->answer(decode<WorkerRequest>(*message))));
   }
   _exit(0);
 }

@@ -18,6 +18,7 @@ struct Operand {
   Layout layout;
   int64_t offset = 0;
   bool is_constant = false;
+  bool is_number = false;  // Then it stays on the host, wherever the images run.
 };
 
 struct WorkerRequest {
@@ -35,6 +36,7 @@ struct WorkerReply {
   std::string error;
   std::vector<double> seconds;
   Slot result{};
+  bool is_spoilt = false;  // A kernel's fault has left the worker unable to use its device.
 };
 
 /// Each is false or empty once the other side has gone. While it waits, `receive_reply` calls
@@ -43,7 +45,8 @@ bool send_request(int socket, const WorkerRequest& request);
 std::optional<WorkerReply> receive_reply(int socket, FunctionRef<bool()> keep_waiting);
 
 /// Answers requests on `socket` about the operands in the file `memory`. It ends the process when
-/// the socket closes or the parent dies, even in the middle of a kernel.
-[[noreturn]] void serve(int socket, int memory);
+/// the socket closes or the parent dies, even in the middle of a kernel. Device code runs on the
+/// CUDA device `device`, which is -1 for none.
+[[noreturn]] void serve(int socket, int memory, int device);
 
 }  // namespace tilewright::runtime

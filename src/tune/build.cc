@@ -34,17 +34,11 @@ runtime::Image Builder::image(const Module& scheduled) const {
 
 Kernel Builder::kernel(const Schedule& schedule, runtime::Image image,
                        std::optional<TuningSummary> summary) const {
-  const auto source = [module = schedule.mod(), entry = entry_, target = options_.target,
-                       constants = constant_names_] {
-    return generate_cpu(lower(module, entry, {target.vector_bits, constants}), target,
-                        CpuFormat::kAssembly)
-        .bytes;
-  };
   return {schedule.mod(),
           entry_,
           schedule.trace().simplified().python(),
           runtime::Executable(std::move(image), options_.constants),
-          source,
+          options_.target,
           std::move(summary)};
 }
 

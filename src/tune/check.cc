@@ -27,6 +27,9 @@ constexpr int64_t kManySteps = 800'000;
 constexpr int64_t kStepsPerSample = 16;  // What a sample costs beyond its loops.
 /// Of the elements that still look poisoned after a call, this many are evaluated.
 constexpr int64_t kSuspects = 32;
+/// The rest of a larger array is made of runs of these, from random places, which is far quicker.
+constexpr int64_t kMostDrawn = 1 << 18;
+constexpr int64_t kShortestRun = 128;
 
 class Random {
  public:
@@ -100,8 +103,14 @@ Array made_up_value(const runtime::Parameter& parameter, const Layout& layout,
                  {.i = parameter.symbol < 0 ? 2 : symbols[parameter.symbol].integer});
     return array;
   }
-  for (int64_t at = 0; at < array.bytes(); at += dtype.bytes()) {
-    write_scalar(array.data() + at, dtype, random.value(dtype));
+  const int64_t drawn = std::min(array.size(), kMostDrawn);
+  for (int64_t i = 0; i < drawn; ++i)
+    write_scalar(array.data() + i * dtype.bytes(), dtype, random.value(dtype));
+  for (int64_t at = drawn; at < array.size();) {
+    const int64_t count = std::min(kShortestRun + random.below(kShortestRun), array.size() - at);
+    std::memcpy(array.data() + at * dtype.bytes(),
+                array.data() + random.below(drawn - count) * dtype.bytes(), count * dtype.bytes());
+    at += count;
   }
   return array;
 }
@@ -137,8 +146,18 @@ std::vector<int64_t> find_bits(const std::byte* data, int64_t count, int byte) {
   Bits pattern{};
   std::memset(&pattern, byte, sizeof(pattern));
   std::vector<int64_t> found;
-  for (int64_t i = 0; i < count; ++i) {
-    if (std::memcmp(data + i * sizeof(Bits), &pattern, sizeof(Bits)) == 0) found.push_back(i);
+  const auto matches = [&](int64_t i) {
+    return std::memcmp(data + i * sizeof(Bits), &pattern, sizeof(Bits)) == 0;
+  };
+  constexpr int64_t kStretch = 128;  // A whole one is searched with vectors.
+  for (int64_t start = 0; start < count; start += kStretch) {
+    Bits hits = count - start < kStretch ? 1 : 0;
+    if (hits == 0) {
+      for (int64_t i = 0; i < kStretch; ++i) hits |= matches(start + i) ? 1 : 0;
+    }
+    for (int64_t i = start; hits != 0 && i < std::min(start + kStretch, count); ++i) {
+      if (matches(i)) found.push_back(i);
+    }
   }
   return found;
 }

@@ -22,6 +22,7 @@ struct Workload {
   runtime::NamedArrays inputs;
   uint64_t seed = 0;
   Poll poll;  // Called while the reference is evaluated, and while a candidate is waited for.
+  bool is_for_device = false;  // A hint, with which the worker makes its context early.
 };
 
 /// The value of a symbol that no constant or input binds.

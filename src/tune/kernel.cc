@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tilewright/codegen/cpu.h"
 #include "tilewright/script/print.h"
 
 namespace tilewright {
@@ -24,12 +25,12 @@ std::string TuningSummary::text() const {
 }
 
 Kernel::Kernel(Module module, std::string entry, std::string trace, runtime::Executable executable,
-               std::function<std::string()> source, std::optional<TuningSummary> summary)
+               Target target, std::optional<TuningSummary> summary)
     : module_(std::move(module)),
       entry_(std::move(entry)),
       trace_(std::move(trace)),
       executable_(std::move(executable)),
-      source_(std::move(source)),
+      target_(std::move(target)),
       summary_(std::move(summary)) {}
 
 runtime::Timing Kernel::time(std::span<const runtime::Argument> arguments, double seconds) const {
@@ -46,7 +47,23 @@ const runtime::DeviceCode& Kernel::device_code() const {
 }
 
 std::string Kernel::source() const {
-  return executable_.image().is_for_device() ? device_code().source : source_();
+  if (executable_.image().is_for_device()) return device_code().source;
+  LowerOptions options{target_.vector_bits};
+  for (const auto& [name, array] : executable_.constants()) options.constants.push_back(name);
+  return generate_cpu(lower(module_, entry_, options), target_, CpuFormat::kAssembly).bytes;
+}
+
+Kernel Kernel::with_device_binary(const std::string& binary) const {
+  runtime::Image image = executable_.image();
+  image.device = device_code();
+  image.device.binary = binary;
+  image.device.ptx =
+      binary.find('\0') >= binary.size() - 1 ? binary.substr(0, binary.find('\0')) : "";
+  image.device.log = "";
+  Kernel kernel = *this;
+  kernel.executable_ = runtime::Executable(std::move(image), executable_.constants(),
+                                           [old = executable_] { return old.narrow().image(); });
+  return kernel;
 }
 
 std::string Kernel::ptx() const {

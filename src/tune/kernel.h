@@ -2,12 +2,12 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <map>
 #include <optional>
 #include <span>
 #include <string>
 
+#include "tilewright/codegen/target.h"
 #include "tilewright/ir/ir.h"
 #include "tilewright/runtime/cuda/compiler.h"
 #include "tilewright/runtime/executable.h"
@@ -32,9 +32,9 @@ struct TuningSummary {
 
 class Kernel {
  public:
-  /// `module` is the scheduled program. `source` makes the assembly, when someone asks for it.
+  /// `module` is the scheduled program.
   Kernel(Module module, std::string entry, std::string trace, runtime::Executable executable,
-         std::function<std::string()> source, std::optional<TuningSummary> summary = {});
+         Target target, std::optional<TuningSummary> summary = {});
 
   /// Takes `runtime::Array`s, `DLTensor`s and numbers. The slot holds the result, if there is one.
   template <class... Args>
@@ -47,6 +47,7 @@ class Kernel {
 
   const Module& module() const { return module_; }
   const std::string& entry() const { return entry_; }
+  const Target& target() const { return target_; }
   const runtime::Executable& executable() const { return executable_; }
   const runtime::Signature& signature() const { return executable_.signature(); }
   /// The scheduled program, as TVMScript.
@@ -56,6 +57,8 @@ class Kernel {
   /// These are for a GPU's kernel alone. They compile its source if they have to.
   std::string ptx() const;
   std::vector<runtime::cuda::Resources> resources() const;
+  /// The same program, with what another compiler made of its source: a cubin, a fatbin or PTX.
+  Kernel with_device_binary(const std::string& binary) const;
   /// The schedule, as Python.
   const std::string& trace() const { return trace_; }
   /// Present if the kernel was tuned.
@@ -68,7 +71,7 @@ class Kernel {
   std::string entry_;
   std::string trace_;
   runtime::Executable executable_;
-  std::function<std::string()> source_;
+  Target target_;
   std::optional<TuningSummary> summary_;
 };
 

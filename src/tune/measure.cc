@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tilewright/runtime/cuda/device.h"
 #include "tilewright/runtime/loader.h"
 #include "tilewright/runtime/memory.h"
 #include "tilewright/support/integer.h"
@@ -26,7 +27,8 @@ std::vector<runtime::Operand> place_operands(const Checker& checker) {
   for (size_t i = 0; i < checker.layouts().size(); ++i) {
     const runtime::Parameter& parameter = checker.signature().parameters[i];
     const int64_t offset = round_up(end + kGuardBytes, runtime::kCacheLine) + kMisalignment;
-    operands.push_back({parameter.name, checker.layouts()[i], offset, parameter.is_constant});
+    operands.push_back({parameter.name, checker.layouts()[i], offset, parameter.is_constant,
+                        !parameter.is_array && !parameter.dtype.is_handle()});
     end = offset + checker.layouts()[i].bytes();
   }
   return operands;
@@ -49,11 +51,12 @@ std::string_view spelling(Failure::Reason reason) {
 
 struct Measurer::State {
   explicit State(const Workload& workload)
-      : checker(workload),
+      : worker(workload.is_for_device),
+        checker(workload),
         poll(workload.poll),
         operands(place_operands(checker)),
-        bytes((operands.empty() ? 0 : end_of(operands.back())) + kGuardBytes),
-        worker(bytes) {
+        bytes((operands.empty() ? 0 : end_of(operands.back())) + kGuardBytes) {
+    worker.share(bytes);
     restore();
   }
 
@@ -63,16 +66,21 @@ struct Measurer::State {
             worker.memory() + (i == operands.size() ? bytes : operands[i].offset)};
   }
 
-  void restore() const {
+  /// After a call that passed its check, only the outputs have changed.
+  void restore(bool outputs_only = false) const {
     for (size_t i = 0; i <= operands.size(); ++i) std::ranges::fill(guard(i), kGuardByte);
-    for (size_t i = 0; const runtime::Array& initial : checker.initial()) {
-      std::memcpy(worker.memory() + operands[i++].offset, initial.data(), initial.bytes());
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const runtime::Parameter& parameter = checker.signature().parameters[i];
+      if (outputs_only && !parameter.is_written && !parameter.dtype.is_handle()) continue;
+      const runtime::Array& initial = checker.initial()[i];
+      std::memcpy(worker.memory() + operands[i].offset, initial.data(), initial.bytes());
     }
   }
 
-  runtime::WorkerRequest request_for(std::span<const runtime::Image> images) const {
+  runtime::WorkerRequest request_for(std::span<const runtime::Image> images) {
     runtime::WorkerRequest request{.operands = operands};
     for (const runtime::Image& image : images) {
+      if (image.is_for_device()) worker.use_device();
       request.images.push_back(image.serialize());
       for (std::string& library : runtime::libraries_for(image.object)) {
         request.libraries.push_back(std::move(library));
@@ -84,6 +92,7 @@ struct Measurer::State {
   /// On failure, every measurement holds it.
   std::vector<Measurement> time(std::span<const runtime::Image> images,
                                 const MeasureOptions& options) {
+    if (images.front().is_for_device()) runtime::cuda::require_timings();
     runtime::WorkerRequest request = request_for(images);
     request.is_timed = true;
     request.seconds = options.seconds;
@@ -121,11 +130,11 @@ struct Measurer::State {
     return fault ? std::optional(Failure{Failure::Reason::kWrongValue, *fault}) : std::nullopt;
   }
 
+  WorkerProcess worker;  // Between requests, its memory holds the initial values.
   Checker checker;
   Poll poll;
   std::vector<runtime::Operand> operands;
   int64_t bytes;
-  WorkerProcess worker;  // Between requests, its memory holds the initial values.
 };
 
 Measurer::Measurer(const Workload& workload) : state_(std::make_unique<State>(workload)) {}
@@ -146,12 +155,15 @@ std::vector<Measurement> Measurer::race(std::span<const runtime::Image> images,
 
 std::optional<Failure> Measurer::check(const runtime::Image& image, double timeout) {
   struct Restorer {
-    ~Restorer() { state.restore(); }
+    ~Restorer() { state.restore(has_passed); }
     const State& state;
-  } const restorer{*state_};
+    bool has_passed = false;
+  } restorer{*state_};
   const auto answer = state_->worker.ask(state_->request_for({&image, 1}), timeout, state_->poll);
   if (const auto* failure = std::get_if<Failure>(&answer)) return *failure;
-  return state_->judge(std::get<runtime::WorkerReply>(answer).result);
+  std::optional<Failure> failure = state_->judge(std::get<runtime::WorkerReply>(answer).result);
+  restorer.has_passed = !failure;
+  return failure;
 }
 
 }  // namespace tilewright

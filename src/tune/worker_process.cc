@@ -5,6 +5,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
+#include <utility>
 
 #include <spawn.h>
 #include <sys/mman.h>
@@ -12,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tilewright/runtime/cuda/device.h"
 #include "tilewright/runtime/threads.h"
 #include "tilewright/support/files.h"
 
@@ -19,23 +21,39 @@ namespace tilewright {
 
 std::string worker_path() { return installed_folder() + "/tilewright-worker"; }
 
-WorkerProcess::WorkerProcess(int64_t shared_bytes)
-    : bytes_(shared_bytes), file_(memfd_create("tilewright", MFD_CLOEXEC)) {
-  void* mapped = ftruncate(file_, bytes_) == 0 ? mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
-                                                      MAP_SHARED | MAP_POPULATE, file_, 0)
-                                               : MAP_FAILED;
-  if (mapped == MAP_FAILED) {
-    const int error = errno;
+WorkerProcess::WorkerProcess(bool is_for_device) : file_(memfd_create("tilewright", MFD_CLOEXEC)) {
+  if (!is_for_device) return;
+  try {
+    use_device();
+    start();
+  } catch (...) {
     close(file_);
-    fail(ErrorKind::kRuntime, "cannot share {} bytes with the worker: {}", bytes_,
-         std::strerror(error));
+    throw;
   }
+}
+
+void WorkerProcess::use_device() {
+  if (ordinal_) return;
+  const int current = runtime::cuda::current_ordinal();
+  runtime::cuda::device(current);  // If there is none, this process is the one to say so.
+  ordinal_ = current;
+}
+
+void WorkerProcess::share(int64_t bytes) {
+  void* mapped = ftruncate(file_, bytes) == 0 ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                                                     MAP_SHARED | MAP_POPULATE, file_, 0)
+                                              : MAP_FAILED;
+  if (mapped == MAP_FAILED) {
+    fail(ErrorKind::kRuntime, "cannot share {} bytes with the worker: {}", bytes,
+         std::strerror(errno));
+  }
+  bytes_ = bytes;
   memory_ = static_cast<std::byte*>(mapped);
 }
 
 WorkerProcess::~WorkerProcess() {
   if (pid_ != 0) stop();
-  munmap(memory_, bytes_);
+  if (memory_) munmap(memory_, bytes_);
   close(file_);
 }
 
@@ -45,8 +63,10 @@ void WorkerProcess::start() {
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     fail(ErrorKind::kRuntime, "cannot connect to the worker: {}", std::strerror(errno));
   }
-  std::array<std::string, 3> words{worker_path(), std::to_string(ends[1]), std::to_string(file_)};
-  const std::array<char*, 4> argv{words[0].data(), words[1].data(), words[2].data(), nullptr};
+  std::array<std::string, 4> words{worker_path(), std::to_string(ends[1]), std::to_string(file_),
+                                   std::to_string(ordinal_.value_or(-1))};
+  const std::array<char*, 5> argv{words[0].data(), words[1].data(), words[2].data(),
+                                  words[3].data()};
   std::vector<char*> environment{threads.data()};
   for (char** entry = environ; *entry; ++entry) environment.push_back(*entry);
   environment.push_back(nullptr);
@@ -71,6 +91,7 @@ void WorkerProcess::start() {
     fail(ErrorKind::kRuntime, "cannot start {}: {}", words[0], std::strerror(error));
   }
   pid_ = pid;
+  is_new_ = true;
   socket_ = ends[0];
 }
 
@@ -91,6 +112,8 @@ std::variant<runtime::WorkerReply, Failure> WorkerProcess::ask(
     start();
     runtime::send_request(socket_, request);
   }
+  constexpr double kDeviceStartSeconds = 30;
+  if (std::exchange(is_new_, false) && ordinal_) timeout += kDeviceStartSeconds;
   const auto began = std::chrono::steady_clock::now();
   bool is_late = false;
   std::optional<runtime::WorkerReply> reply;
@@ -105,8 +128,9 @@ std::variant<runtime::WorkerReply, Failure> WorkerProcess::ask(
     throw;
   }
   if (reply && reply->error.empty()) return std::move(*reply);
-  if (reply) return Failure{Failure::Reason::kError, reply->error};
+  if (reply && !reply->is_spoilt) return Failure{Failure::Reason::kError, reply->error};
   const int status = stop();
+  if (reply) return Failure{Failure::Reason::kCrash, reply->error};
   if (is_late)
     return Failure{Failure::Reason::kTimeout, fmt::format("no result in {:.3g} s", timeout)};
   return Failure{Failure::Reason::kCrash, WIFSIGNALED(status)

@@ -14,6 +14,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kDeviations = 6;
 /// The error of a maths function, in roundings.
 constexpr double kMathsRoundings = 3;
+/// The same for a sum in a matrix instruction. It truncates, so its errors do not cancel.
+constexpr double kMatrixRoundings = 8;
 
 double square(double x) { return x * x; }
 
@@ -84,7 +86,8 @@ double Rounded::tolerance(DType dtype) const {
 
 Rounded RoundedArithmetic::convert(const Value& value, DType from, DType to) {
   const Scalar computed = tilewright::convert(value.scalar, from, to);
-  if (from.is_float() && to.is_float() && to.bits > from.bits) return value;
+  if (from.is_float() && to.is_float() && to.bits > from.bits)
+    return {value.scalar, value.exact, value.variance, value.energy, from.bits == 16};
   if (!from.is_float() && !to.is_float()) return {computed, 0, value.variance};
   const auto f = [&](std::span<const Scalar> x) {
     return tilewright::convert(x[0], widened(from), widened(to));
@@ -99,15 +102,17 @@ Rounded RoundedArithmetic::apply(BinaryOp op, DType dtype, const Value& a, const
   if (op == BinaryOp::kAdd || op == BinaryOp::kSub) {
     Rounded sum{computed, op == BinaryOp::kAdd ? a.exact + b.exact : a.exact - b.exact,
                 a.variance + b.variance};
-    sum = finish(sum, dtype, has_plain_operands, 1);
+    const double roundings = a.is_matrix_term || b.is_matrix_term ? kMatrixRoundings : 1;
+    sum = finish(sum, dtype, has_plain_operands, roundings);
     if (has_plain_operands) return sum;
     sum.energy = a.energy + b.energy;
-    sum.variance += rounding_variance(dtype, sum.energy);
+    sum.variance += square(roundings) * rounding_variance(dtype, sum.energy);
     return sum;
   }
   if (op == BinaryOp::kMul) {
     const double variance = a.variance * square(b.exact) + b.variance * square(a.exact);
-    return finish({computed, a.exact * b.exact, variance}, dtype, has_plain_operands, 1);
+    return finish({computed, a.exact * b.exact, variance, 0, a.is_matrix_term || b.is_matrix_term},
+                  dtype, has_plain_operands, 1);
   }
   const auto f = [&](std::span<const Scalar> x) {
     return tilewright::apply(op, kFloat64, x[0], x[1]);

@@ -18,6 +18,8 @@ struct Rounded {
   /// The sum of the squares of the terms that were added to make it: the square of a typical
   /// partial sum in any other order. It is 0 for a value that owes nothing to data or to rounding.
   double energy = 0;
+  /// Whether it is a widened 16-bit float or a product of one, which a matrix instruction may sum.
+  bool is_matrix_term = false;
 
   /// How far from `exact` a right kernel may be. The program's own error counts too, since it shows
   /// any bias, as when terms are too small to move their sum.

@@ -188,11 +188,12 @@ int64_t number_before(std::string_view text, std::string_view label) {
 }  // namespace
 
 Compiler compiler_named(const std::string& name) {
-  const std::string chosen = name.empty() ? setting("TILEWRIGHT_CUDA_COMPILER") : name;
+  const bool is_open = name.empty() || name == "none";
+  const std::string chosen = is_open ? setting("TILEWRIGHT_CUDA_COMPILER") : name;
   if (chosen.empty() || chosen == "nvrtc") return Compiler::kNvrtc;
   if (chosen == "nvcc") return Compiler::kNvcc;
   fail(ErrorKind::kArgument, "{} is `{}`; expected `nvrtc` or `nvcc`",
-       name.empty() ? "TILEWRIGHT_CUDA_COMPILER" : "the target's compiler", chosen);
+       is_open ? "TILEWRIGHT_CUDA_COMPILER" : "the target's compiler", chosen);
 }
 
 std::string describe(Compiler compiler) {
@@ -216,9 +217,16 @@ void compile(DeviceCode& code, Stage stage) {
 }
 
 void precompile(DeviceCode& code) {
+  if (code.kernels.empty() || code.compiler == "none") return;
   const bool is_nvcc = compiler_named(code.compiler) == Compiler::kNvcc;
-  if (!code.kernels.empty() && (is_nvcc || (Nvrtc::find() && Nvrtc::find()->knows(code.arch))))
+  if (is_nvcc || (Nvrtc::find() && Nvrtc::find()->knows(code.arch)))
     compile(code, is_simulated() ? Stage::kPtx : Stage::kBinary);
+}
+
+std::string Resources::text() const {
+  return fmt::format(
+      "{}: {} registers, {} bytes of static shared memory, {} of stack, {} of spills", kernel,
+      registers, static_shared, stack, spill_stores + spill_loads);
 }
 
 std::vector<Resources> resources_of(const DeviceCode& code) {

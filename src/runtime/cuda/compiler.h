@@ -28,6 +28,8 @@ struct Resources {
   int64_t stack = 0;
   int64_t spill_stores = 0;
   int64_t spill_loads = 0;
+
+  std::string text() const;
 };
 /// In the order of `code.kernels`. It compiles a copy of the code if that has no log.
 std::vector<Resources> resources_of(const DeviceCode& code);

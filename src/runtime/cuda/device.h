@@ -46,6 +46,8 @@ class Device {
   virtual void release(std::byte* memory, Stream stream) = 0;
   /// Either side may be on the host. It does not wait for queued work.
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  /// Speeds up copies of host memory that stays mapped for good, if the system allows.
+  virtual void pin(std::byte* /*memory*/, int64_t /*bytes*/) {}
   virtual void clear(std::byte* memory, int64_t bytes) = 0;
 
   /// Compiles the source if the code holds nothing that suits this device.

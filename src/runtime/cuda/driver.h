@@ -48,6 +48,7 @@ struct PoolProperties {
     unsigned, Handle, void* const*, void**)                                                 \
   X(cuMemAlloc, "_v2", std::byte**, size_t)                                                 \
   X(cuMemFree, "_v2", std::byte*)                                                           \
+  X(cuMemHostRegister, "_v2", void*, size_t, unsigned)                                      \
   X(cuMemPoolCreate, "", Handle*, const PoolProperties*)                                    \
   X(cuMemPoolSetAttribute, "", Handle, int, void*)                                          \
   X(cuMemAllocFromPoolAsync, "", std::byte**, size_t, Handle, Handle)                       \

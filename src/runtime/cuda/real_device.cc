@@ -182,6 +182,11 @@ class RealDevice : public Device {
     run([&](Stream stream) { check(api_.cuMemcpyAsync(to, from, bytes, stream), "copy"); });
   }
 
+  void pin(std::byte* memory, int64_t bytes) override {
+    const Aside aside(context());
+    api_.cuMemHostRegister(memory, bytes, 0);  // Copies work either way.
+  }
+
   void clear(std::byte* memory, int64_t bytes) override {
     if (bytes == 0) return;
     run([&](Stream stream) {
