@@ -69,7 +69,8 @@ Buffer flattened(const Buffer& buffer) {
                  .dtype = buffer->dtype.element(),
                  .shape = {size * buffer->dtype.lanes},
                  .data = buffer->data,
-                 .scope = buffer->scope});
+                 .scope = buffer->scope,
+                 .alignment = buffer->alignment});
 }
 
 Stmt flatten_buffers(const Stmt& body) { return Flattener().mutate(body); }

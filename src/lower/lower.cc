@@ -3,12 +3,18 @@
 #include <algorithm>
 
 #include "tilewright/ir/build.h"
+#include "tilewright/lower/gpu/passes.h"
 #include "tilewright/lower/passes.h"
 
 namespace tilewright::passes {
 namespace {
 
 Stmt lower_loops(Analyzer& analyzer, Stmt body, int vector_bits) {
+  for_each<For>(body, [](const For& loop) {
+    if (loop.kind != LoopKind::kThreadBinding) return;
+    fail_at(loop.span, ErrorKind::kProgram, "loop `{}` is bound to {}, but the target is a CPU",
+            loop.var.name(), loop.thread);
+  });
   body = place_buffers(analyzer, body, vector_bits);
   body = serialize_unsafe_loops(analyzer, body);  // Placement has made temporaries private.
   body = flatten_buffers(body);
@@ -34,7 +40,12 @@ void lower_function(const Module& module, const std::string& name, const LowerOp
   if (!lowered.module.functions.emplace(name, func).second) return;
 
   Analyzer analyzer(func);
-  Stmt body = remove_blocks(analyzer, func->body);
+  const auto finish = [&](const Stmt& part) {
+    return options.gpu ? gpu::lower_to_launches(analyzer, part, {module, name, options, lowered})
+                       : lower_loops(analyzer, part, options.vector_bits);
+  };
+  Stmt body = options.gpu ? gpu::remove_blocks(analyzer, func->body, *options.gpu)
+                          : remove_blocks(analyzer, func->body);
   if (name == lowered.entry && !options.constants.empty()) {
     std::vector<Buffer> constants;
     for (const Param& param : func->params) {
@@ -45,11 +56,11 @@ void lower_function(const Module& module, const std::string& name, const LowerOp
     }
     const Hoisted hoisted = hoist_constants(analyzer, body, constants);
     for (const Buffer& buffer : hoisted.prepared) lowered.prepared.push_back(flattened(buffer));
-    lowered.prepare = lower_loops(analyzer, hoisted.prepare, options.vector_bits);
+    lowered.prepare = finish(hoisted.prepare);
     body = hoisted.rest;
   }
-  lowered.module.functions[name] =
-      tilewright::with_body(func, lower_loops(analyzer, body, options.vector_bits));
+  body = finish(body);
+  lowered.module.functions[name] = tilewright::with_body(func, body);
 
   for_each<Call>(body, [&](const Call& call) {
     if (call.op == Op::kFunction) lower_function(module, call.name, options, lowered);

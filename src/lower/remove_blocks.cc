@@ -103,16 +103,12 @@ class BlockRemover : public Mutator {
   }
 
   Stmt lower_loop(const For& node) {
-    if (node.kind == LoopKind::kThreadBinding) {
-      fail_at(node.span, ErrorKind::kProgram, "loop `{}` is bound to {}, but the target is a CPU",
-              node.var.name(), node.thread);
-    }
     Bindings bindings;
     const Expr min = stable(index(node.min), "min", bindings);
     const Expr step = node.step ? stable(index(node.step), "step", bindings) : constant(kInt64, 1);
     const Expr count =
         analyzer_.simplify(stable(ceildiv(index(node.extent), step), "count", bindings));
-    if (is_int(count, 1) && !contains<Jump>(node.body)) {
+    if (is_int(count, 1) && node.kind != LoopKind::kThreadBinding && !contains<Jump>(node.body)) {
       stand_for(node.var, min, bindings);
       return with_bindings(bindings, mutate(node.body));
     }
@@ -126,7 +122,7 @@ class BlockRemover : public Mutator {
                                        mutate(node.body),
                                        node.kind,
                                        {},
-                                       {},
+                                       node.thread,
                                        node.annotations,
                                        node.span});
   }

@@ -4,6 +4,7 @@
 #include "tilewright/codegen/cpu/emitter.h"
 #include "tilewright/codegen/cpu/maths.h"
 #include "tilewright/ir/build.h"
+#include "tilewright/runtime/device_code.h"
 
 namespace tilewright::cpu {
 namespace {
@@ -205,6 +206,18 @@ Emitter::Value* Emitter::emit_call(const Call& call, DType dtype) {
     case Op::kLlvm:
     case Op::kPureLlvm: return call_llvm(call, dtype);
     case Op::kFunction: return emit_function_call(call, dtype);
+    case Op::kIntrinsic:
+      if (call.name == "tvm_thread_invariant" && args.size() == 1) return emit(args[0]);
+      if (target_.gpu && call.name == kDeviceRequest && !args.empty())
+        return emit_device_request(call);
+      if (target_.gpu && call.name == "tvm_stack_alloca" && args.size() == 2 &&
+          is_int(args[1], 1)) {
+        llvm::AllocaInst* tensor_map = stack_slot(builder_.getInt64Ty(), runtime::kTensorMap.lanes);
+        tensor_map->setAlignment(llvm::Align(64));
+        return tensor_map;
+      }
+      break;
+
     default: break;
   }
   if (info(call.op).op_class > OpClass::kTest) {

@@ -54,6 +54,7 @@ class Emitter {
                                 const Stmt& body, bool is_exported);
   void emit_parallel(const For& loop);
   Value* emit_function_call(const Call& call, DType dtype);
+  Value* emit_device_request(const Call& call);
   Value* read_slot(Value* slot, DType dtype);
   void write_slot(Value* slot, Value* value, DType dtype);
   llvm::AllocaInst* stack_slot(llvm::Type* type, int64_t count = 1);

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int kParallelFor = offsetof(runtime::Services, parallel_for) / sizeof(void*);
 
+constexpr int kDevice = offsetof(runtime::Services, device) / sizeof(void*);
+
 /// Gathers, in order of first use, the variables that a statement mentions.
 struct Mentions : Visitor {
   VarSet seen;
@@ -207,6 +209,19 @@ Emitter::Value* Emitter::emit_function_call(const Call& call, DType dtype) {
   return_unless(builder_.CreateIsNull(status), status);
   if (dtype.is_void() || callee->result.is_void()) return status;
   return convert(read_slot(slot(call.args.size()), callee->result), callee->result, dtype);
+}
+
+/// Returns what the runtime leaves in the slot after the given ones.
+Emitter::Value* Emitter::emit_device_request(const Call& call) {
+  llvm::Type* word = builder_.getInt64Ty();
+  Value* slots = stack_slot(word, std::ssize(call.args));
+  const auto slot = [&](size_t i) { return builder_.CreateConstGEP1_64(word, slots, i - 1); };
+  for (size_t i = 1; i < call.args.size(); ++i)
+    write_slot(slot(i), emit(call.args[i]), call.args[i].dtype());
+  Value* status = call_service(kDevice, builder_.getInt32Ty(),
+                               {frame_.services, emit(cast(kInt64, call.args[0])), slots});
+  return_unless(builder_.CreateIsNull(status), status);
+  return read_slot(slot(call.args.size()), kHandle);
 }
 
 Emitter::Value* Emitter::read_slot(Value* slot, DType dtype) {

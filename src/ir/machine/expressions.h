@@ -255,6 +255,7 @@ auto Frame<D>::call_node(const Call& call, DType dtype, int lane) -> Node {
     case Op::kLlvm:
     case Op::kPureLlvm: return node(expand_llvm_intrinsic(call, dtype), lane);
     case Op::kIntrinsic:
+      if (call.name == "tvm_thread_invariant") return node(args[0], lane);
       fail_at(call.span, ErrorKind::kProgram, "the interpreter cannot run the device's `{}`",
               call.name);
     default: break;

@@ -1,0 +1,264 @@
+#include <algorithm>
+#include <bitset>
+
+#include "tilewright/ir/build.h"
+#include "tilewright/lower/gpu/passes.h"
+#include "tilewright/script/print.h"
+
+namespace tilewright::gpu {
+namespace {
+
+using passes::contains;
+
+constexpr size_t kAxes = 2 * kFirstThreadAxis;
+using AxisSet = std::bitset<kAxes>;
+constexpr AxisSet kThreadAxes{0b111000};
+
+template <class Node>
+bool loads(const Node& root) {
+  bool found = false;
+  walk(root, [&](const Expr& expr) {
+    found = found || expr.as<Load>();
+    return !found && !as_call(expr, Op::kAddressOf);
+  });
+  return found;
+}
+
+/// What decides whether and how often the statements under `stmt` run, or what it binds.
+std::vector<Expr> header_of(const Stmt& stmt) {
+  using Exprs = std::vector<Expr>;
+  return stmt.match([](const For& node) { return Exprs{node.min, node.extent}; },
+                    [](const If& node) { return Exprs{node.condition}; },
+                    [](const While& node) { return Exprs{node.condition}; },
+                    [](const Let& node) { return Exprs{node.value}; },
+                    [](const auto&) { return Exprs{}; });
+}
+
+/// Merges the bound loops of one kernel.
+class Unifier : public Mutator {
+ public:
+  Unifier(Analyzer& analyzer, const Stmt& kernel) : analyzer_(analyzer) {
+    const std::vector<Var> outside = free_variables(kernel);
+    for_each<For>(kernel, [&](const For& loop) {
+      if (const auto axis = axis_of(loop)) add_axis(*axis, loop, outside);
+    });
+    if (!axes_[0].var) axes_[0] = {Var("block", kInt64), constant(kInt64, 1)};
+  }
+
+  Stmt run(const Stmt& kernel) {
+    Stmt body = mutate(kernel);
+    for (const size_t axis : {3, 4, 5, 2, 1}) {
+      if (axes_[axis].var) body = bound_loop(axes_[axis].var, axes_[axis].extent, axis, body);
+    }
+    For outer = *bound_loop(axes_[0].var, axes_[0].extent, 0, body).as<For>();
+    std::vector<Attribute> exchanged;
+    for (const auto& [data, use] : uses_) {
+      if (!use.is_written) continue;
+      if ((use.differs_on & kThreadAxes).any()) exchanged.push_back({Expr(data)});
+      if ((use.differs_on & ~kThreadAxes).any()) require_blocks_apart(outer, data);
+    }
+    outer.annotations = std::move(annotations_);
+    outer.annotations[kExchanged] = {std::move(exchanged)};
+    return outer;
+  }
+
+  using Mutator::mutate;
+  Expr mutate(const Expr& expr) override {
+    if (const auto* read = expr.as<Load>()) note(read->buffer, false);
+    const auto found = values_.find(Var::from(expr));
+    return found == values_.end() ? descend(expr) : found->second;
+  }
+  Buffer mutate(const Buffer& buffer) override {
+    const auto found = rescoped_.find(buffer);
+    return found == rescoped_.end() ? Mutator::mutate(buffer) : found->second;
+  }
+
+  Stmt mutate(const Stmt& stmt) override {
+    return stmt.match([&](const For& node) { return axis_of(node) ? merge(node) : repeat(stmt); },
+                      [&](const While&) { return repeat(stmt); },
+                      [&](const Store& node) {
+                        const std::string& scope = mutate(node.buffer)->scope;
+                        note(node.buffer, true);
+                        if (is_private(scope)) return descend(stmt);
+                        return once(descend(stmt), is_shared(scope) ? kThreadAxes : ~AxisSet());
+                      },
+                      [&](const Evaluate& node) {
+                        const bool calls =
+                            as_call(node.value, Op::kExtern) || as_call(node.value, Op::kFunction);
+                        return calls ? once(descend(stmt), ~AxisSet()) : descend(stmt);
+                      },
+                      [&](const Allocate& node) {
+                        if (is_global(node.buffer->scope)) {
+                          BufferFields fields = *mutate(node.buffer);
+                          fields.scope = (missing() & kThreadAxes).any() ? "shared" : "local";
+                          rescoped_[node.buffer] = Buffer(std::move(fields));
+                        }
+                        return descend(stmt);
+                      },
+                      [&](const Jump& node) {
+                        if (node.kind == JumpKind::kReturn)
+                          fail(ErrorKind::kProgram,
+                               "a kernel cannot `return`; `T.thread_return()` ends a thread");
+                        if (node.kind != JumpKind::kThreadReturn && !can_break_)
+                          fail(ErrorKind::kProgram,
+                               "`break` and `continue` cannot leave a kernel or a bound loop");
+                        return stmt;
+                      },
+                      [&](const auto&) { return descend(stmt); });
+  }
+
+ private:
+  /// One run of a bound loop, among the others of its axis.
+  struct Nest {
+    Var var;
+    bool repeats = false;
+  };
+  /// How the kernel uses a global buffer.
+  struct Uses {
+    std::array<Var, kAxes> nests;
+    AxisSet differs_on;  // The axes on which one element may be touched in two runs of a loop.
+    bool is_written = false;
+  };
+
+  void add_axis(size_t axis, const For& loop, const std::vector<Var>& outside) {
+    const auto is_outside = [&](const Var& var) { return std::ranges::count(outside, var) > 0; };
+    if (loop.extent.reads_memory() || !std::ranges::all_of(vars_in(loop.extent), is_outside)) {
+      fail_at(loop.span, ErrorKind::kProgram,
+              "the extent of `{}`, which is bound to {}, must be known before the launch",
+              loop.var.name(), loop.thread);
+    }
+    ThreadAxis& known = axes_[axis];
+    if (!known.var) known = {Var(loop.var.name(), kInt64), loop.extent};
+    if (!analyzer_.proves_equal(known.extent, loop.extent)) {
+      fail_at(loop.span, ErrorKind::kProgram, "{} is bound to extents {} and {} in one kernel",
+              loop.thread, to_script(cast(kInt32, known.extent)),
+              to_script(cast(kInt32, loop.extent)));
+    }
+    annotations_.insert(loop.annotations.begin(), loop.annotations.end());
+  }
+
+  Stmt merge(const For& loop) {
+    const size_t axis = *axis_of(loop);
+    values_[loop.var] = axes_[axis].var;
+    const Nest outer = nests_[axis];
+    if (!outer.var) nests_[axis] = {loop.var, repeats_};
+    const bool could_break = std::exchange(can_break_, false);
+    Stmt body = mutate(loop.body);
+    can_break_ = could_break;
+    nests_[axis] = outer;
+    return body;
+  }
+
+  Stmt repeat(const Stmt& stmt) {
+    const auto* loop = stmt.as<For>();
+    const bool repeated = std::exchange(repeats_, repeats_ || !loop || !is_virtual(*loop));
+    const bool could_break = std::exchange(can_break_, true);
+    Stmt result = descend(stmt);
+    repeats_ = repeated;
+    can_break_ = could_break;
+    return result;
+  }
+
+  AxisSet missing() const {
+    AxisSet axes;
+    for (size_t axis = 0; axis < kAxes; ++axis)
+      axes[axis] = axes_[axis].var && !is_int(axes_[axis].extent, 1) && !nests_[axis].var;
+    return axes;
+  }
+
+  Stmt once(Stmt stmt, AxisSet among) const {
+    Expr is_first;
+    for (size_t axis = 0; axis < kAxes; ++axis) {
+      if ((missing() & among)[axis]) is_first = logical_and(is_first, eq(axes_[axis].var, 0));
+    }
+    return guarded(is_first, std::move(stmt));
+  }
+
+  void note(const Buffer& buffer, bool is_write) {
+    if (!is_global(mutate(buffer)->scope)) return;
+    const auto [entry, is_new] = uses_.try_emplace(buffer->data);
+    Uses& use = entry->second;
+    use.is_written |= is_write;
+    for (size_t axis = 0; axis < kAxes; ++axis) {
+      if (is_new) use.nests[axis] = nests_[axis].var;
+      if (!axes_[axis].var || is_int(axes_[axis].extent, 1)) continue;
+      if (use.nests[axis] != nests_[axis].var || nests_[axis].repeats || missing()[axis])
+        use.differs_on[axis] = true;
+    }
+  }
+
+  /// Nothing orders the blocks of a launch, so they cannot pass values to each other.
+  void require_blocks_apart(const Stmt& kernel, const Var& data) {
+    std::vector<arith::Access> accesses = arith::collect_accesses(analyzer_, kernel);
+    std::erase_if(accesses, [&](const auto& access) { return access.buffer->data != data; });
+    for (size_t axis = 0; axis < kFirstThreadAxis; ++axis) {
+      if (!axes_[axis].var || iterations_are_disjoint(analyzer_, accesses, axes_[axis].var))
+        continue;
+      fail_at(accesses[0].span, ErrorKind::kProgram,
+              "cannot prove that the blocks along {} touch different elements of `{}`; bind the "
+              "outermost loop of each nest to a block axis, so that each is a kernel",
+              axis_name(axis), std::string(accesses[0].buffer->name));
+    }
+  }
+
+  Analyzer& analyzer_;
+  std::array<ThreadAxis, kAxes> axes_;
+  std::array<Nest, kAxes> nests_;
+  Attributes annotations_;
+  VarMap values_;
+  BufferMap rescoped_;
+  std::unordered_map<Var, Uses> uses_;
+  bool repeats_ = false;
+  bool can_break_ = false;
+};
+
+class KernelFinder : public passes::ScopedMutator {
+ public:
+  using ScopedMutator::mutate;
+  using ScopedMutator::ScopedMutator;
+
+  Stmt mutate(const Stmt& stmt) override {
+    const auto* loop = stmt.as<For>();
+    if (loop && is_bound(*loop)) return kernel(stmt);
+    const bool has_kernel = contains<For>(stmt, is_bound);
+    if (!has_kernel && !loads(stmt) && !contains<Store>(stmt)) return stmt;
+    if (std::ranges::any_of(header_of(stmt), loads<Expr>)) {
+      if (has_kernel) require_one_launch(stmt);
+      return kernel(stmt);
+    }
+    const bool is_structure = stmt.as<Seq>() || stmt.as<Let>() || stmt.as<Declare>() ||
+                              stmt.as<Allocate>() || stmt.as<If>();
+    return has_kernel || is_structure ? ScopedMutator::mutate(stmt) : kernel(stmt);
+  }
+
+ private:
+  Stmt kernel(const Stmt& stmt) { return Unifier(analyzer_, stmt).run(stmt); }
+
+  /// The host cannot read the device's memory, so each thread evaluates the header for itself.
+  static void require_one_launch(const Stmt& stmt) {
+    for (const Expr& part : header_of(stmt)) {
+      for_each<Load>(part, [&](const Load& read) {
+        if (!contains<Store>(stmt,
+                             [&](auto& store) { return store.buffer->data == read.buffer->data; }))
+          return;
+        fail_at(read.span, ErrorKind::kProgram,
+                "`{}` is read outside the bound loops that write it, and the host cannot read the "
+                "device's memory",
+                std::string(read.buffer->name));
+      });
+    }
+  }
+};
+
+}  // namespace
+
+Stmt form_kernels(Analyzer& analyzer, const Stmt& body) {
+  const Stmt serial = rewrite(body, [](const Stmt& stmt) {
+    const auto* loop = stmt.as<For>();
+    return loop && loop->kind == LoopKind::kParallel ? passes::with_kind(*loop, LoopKind::kSerial)
+                                                     : stmt;
+  });
+  return KernelFinder(analyzer).mutate(serial);
+}
+
+}  // namespace tilewright::gpu
