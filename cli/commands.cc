@@ -9,24 +9,16 @@
 #include <unistd.h>
 
 #include "npy.h"
-#include "tilewright/codegen/cpu.h"
 #include "tilewright/ir/interface.h"
 #include "tilewright/ir/interpret.h"
 #include "tilewright/script/parse.h"
-#include "tilewright/tune/ceiling.h"
 #include "tilewright/tune/compile.h"
-#include "tilewright/tune/measure.h"
 
 namespace tilewright::cli {
 namespace {
 
 using runtime::Array;
 using runtime::NamedArrays;
-
-void print_text(const std::string& text) {
-  fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");
-  if (std::fflush(stdout) != 0) fail(ErrorKind::kRuntime, "cannot print: {}", std::strerror(errno));
-}
 
 std::map<std::string, std::string> split_pairs(const std::vector<std::string>& pairs) {
   std::map<std::string, std::string> values;
@@ -65,6 +57,7 @@ struct Program {
     if (!module.functions.contains(options.entry)) {
       fail(ErrorKind::kArgument, "{} has no function `{}`", from.file, options.entry);
     }
+    options.target = Target::parse(from.target);
     options.constants = read_values(from.constants);
   }
 
@@ -131,6 +124,11 @@ std::string result_text(runtime::Slot result, DType dtype) {
 
 }  // namespace
 
+void print_text(const std::string& text) {
+  fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");
+  if (std::fflush(stdout) != 0) fail(ErrorKind::kRuntime, "cannot print: {}", std::strerror(errno));
+}
+
 void tune_command(const Options& options) {
   print_text(tune_program(Program(options), options, read_values(options.inputs)).trace());
 }
@@ -151,47 +149,28 @@ void run_command(const Options& options) {
   } else {
     const Kernel kernel = options.seconds ? tune_program(program, options, inputs)
                                           : compile(program.module, program.options);
+    for (const runtime::Parameter& parameter : kernel.signature().parameters) {
+      Array& array = arrays.at(parameter.name);
+      if (kernel.target().gpu && parameter.is_array) array = array.on({kDLCUDA, 0});
+    }
     result = kernel.executable().call(arguments_for(kernel.signature(), arrays));
   }
-  for (const auto& [name, path] : files) write_npy(path, arrays.at(name));
+  for (const auto& [name, path] : files) write_npy(path, arrays.at(name).on(runtime::kHost));
   if (!signature.result.is_void()) print_text(result_text(result, signature.result));
 }
 
 void show_command(const Options& options) {
   const Program program(options);
   const Kernel kernel = compile(program.module, program.options);
+  if (options.resources) {
+    for (const runtime::cuda::Resources& resources : kernel.resources()) print_text(resources.text());
+    return;
+  }
   print_text(options.trace      ? kernel.trace()
-             : options.lowered  ? lowered_script(kernel)
+             : options.lowered  ? lowered_script(kernel, kernel.target())
+             : options.ptx ? kernel.ptx()
              : options.assembly ? kernel.source()
                                 : kernel.script());
-}
-
-void doctor_command() {
-  const auto report = [](const char* topic, const std::string& text) {
-    print_text(fmt::format("{:12}{}", topic, text));
-  };
-  report("version", fmt::format("{}, with LLVM {}", TILEWRIGHT_VERSION, llvm_version()));
-  const Target target = Target::host();
-  report("processor", fmt::format("{}, {} vector registers of {} bits", target.cpu,
-                                  target.vector_registers, target.vector_bits));
-  report("caches", fmt::format("{} KB L1, {} KB L2", target.l1_bytes >> 10, target.l2_bytes >> 10));
-  report("threads", std::to_string(target.threads));
-
-  const Module module = parse_module(R"(
-@T.prim_func
-def main(A: T.Buffer((1000,), "float32"), B: T.Buffer((1000,), "float32")):
-    for i in T.parallel(1000):
-        B[i] = T.exp(A[i])
-)");
-  const Kernel kernel = compile(module);
-  report("compiler", "works");
-  Measurer measurer({.module = module, .entry = kernel.entry()});
-  if (const std::optional<Failure> failure = measurer.check(kernel.executable().image())) {
-    fail(ErrorKind::kRuntime, "a test kernel failed in the worker: {}: {}",
-         spelling(failure->reason), failure->detail);
-  }
-  report("worker", "works");
-  report("ceiling", fmt::format("{:.0f} GFLOP/s in float32", measure_peak_flops(target) * 1e-9));
 }
 
 }  // namespace tilewright::cli

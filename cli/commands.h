@@ -12,6 +12,7 @@ namespace tilewright::cli {
 struct Options {
   std::string file;
   std::string function;
+  std::string target = "cpu";
   std::vector<std::string> constants;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
@@ -22,7 +23,12 @@ struct Options {
   bool trace = false;
   bool lowered = false;
   bool assembly = false;
+  bool ptx = false;
+  bool resources = false;
 };
+
+/// Adds a newline if the text lacks one.
+void print_text(const std::string& text);
 
 void tune_command(const Options& options);
 void run_command(const Options& options);

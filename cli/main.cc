@@ -21,6 +21,7 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, Options
   command.add_option("file", options.file, "A TVMScript file, which is read and never executed")
       ->required();
   command.add_option("--function", options.function, "The function, if the file has several");
+  command.add_option("--target", options.target, "cpu, cuda, or one of TVM's strings or tags");
   add_pairs(command, "--constant", options.constants, "NAME=FILE", "Bind an array ahead of time");
   command.callback([&options, run] { run(options); });
   return command;
@@ -50,7 +51,9 @@ void describe(CLI::App& app, Options& options) {
   CLI::App& form = *show.add_option_group("In its place")->require_option(0, 1);
   form.add_flag("--trace", options.trace, "Print the schedule");
   form.add_flag("--lowered", options.lowered, "Print the flat loops that code is made from");
-  form.add_flag("--assembly", options.assembly, "Print the machine code");
+  form.add_flag("--source,--assembly", options.assembly, "Print the assembly or the CUDA source");
+  form.add_flag("--ptx", options.ptx, "Print a GPU kernel's PTX");
+  form.add_flag("--resources", options.resources, "Print a GPU kernel's registers and spills");
 
   app.add_subcommand("doctor", "Describe this machine and check the installation")
       ->callback(doctor_command);

@@ -4,14 +4,12 @@
 #include <array>
 #include <cerrno>
 #include <charconv>
-#include <cstdio>
 #include <cstring>
 #include <fstream>
 #include <string_view>
 
-#include <unistd.h>
-
 #include "tilewright/support/error.h"
+#include "tilewright/support/files.h"
 #include "tilewright/support/integer.h"
 
 namespace tilewright::cli {
@@ -110,17 +108,9 @@ void write_npy(const std::string& path, const runtime::Array& array) {
   header.resize(round_up(kBefore + std::ssize(header) + 1, 64) - kBefore, ' ');
   header.back() = '\n';
 
-  const std::string partial = fmt::format("{}.{}.part", path, getpid());
-  std::ofstream file(partial, std::ios::binary);
-  file << kMagic << '\1' << '\0' << static_cast<char>(header.size())
-       << static_cast<char>(header.size() >> 8) << header;
-  file.write(reinterpret_cast<const char*>(array.data()), array.bytes());
-  file.close();
-  if (!file || std::rename(partial.c_str(), path.c_str()) != 0) {
-    const int error = errno;
-    std::remove(partial.c_str());
-    fail(ErrorKind::kRuntime, "cannot write {}: {}", path, std::strerror(error));
-  }
+  std::string bytes = fmt::format("{}\1{}{}{}{}", kMagic, '\0', static_cast<char>(header.size()),
+                                  static_cast<char>(header.size() >> 8), header);
+  write_file(path, bytes.append(reinterpret_cast<const char*>(array.data()), array.bytes()));
 }
 
 }  // namespace tilewright::cli

@@ -148,6 +148,7 @@ void bind_cuda(nb::module_& module) {
       .def_ro("spill_loads", &cuda::Resources::spill_loads)
       .def("__repr__", &cuda::Resources::text);
   bind_array(module);
+  cuda::set_simulator_poll(check_signals);
 
   module.def("cuda_device", cuda::device, "ordinal"_a = 0, nb::rv_policy::reference,
              "If there is no such device, the error says what is missing.");

@@ -7,6 +7,7 @@
 #include "arguments.h"
 #include "casters.h"
 #include "tilewright/runtime/threads.h"
+#include "tilewright/support/files.h"
 #include "tilewright/tune/saved.h"
 
 namespace tilewright::python {
@@ -82,6 +83,9 @@ void bind_kernel(nb::module_& module) {
       .def("__getstate__", bytes_of)
       .def("__setstate__",
            [](Kernel& self, const nb::bytes& bytes) { new (&self) Kernel(from_bytes(bytes)); })
+      .def_prop_ro(
+          "device", [](const Kernel& kernel) { return kernel.target().gpu ? "cuda" : "cpu"; },
+          R"(Where it runs: "cpu" or "cuda".)")
       .def_prop_ro("trace", &Kernel::trace, "The schedule, as Python that replays it.")
       .def_prop_ro("summary", &Kernel::summary, "What tuning did, if the kernel was tuned.")
       .def("__repr__",
@@ -90,6 +94,9 @@ void bind_kernel(nb::module_& module) {
   module.def(
       "load", [](nb::handle path) { return load_kernel(path_from(path)); }, "path"_a,
       "Reads what `Kernel.save` wrote. It holds machine code: load only files that you trust.");
+  module.def("write_file", [](nb::handle path, const nb::bytes& bytes) {
+    write_file(path_from(path), {bytes.c_str(), bytes.size()});
+  });
   module.def("thread_count", runtime::thread_count, "How many threads share a parallel loop.");
 }
 

@@ -84,6 +84,7 @@ void store_cached(std::string_view key, std::string_view value) {
   const uint64_t hash = checksum(key);
   const fs::path path = path_of(folder, hash);
   try {
+    make_folders_for(path);
     write_file(path, heading(key) + encode(checksum(value)) + std::string(value));
   } catch (const Error& error) {
     if (static std::atomic_flag has_warned; !has_warned.test_and_set()) {

@@ -57,15 +57,19 @@ std::string read_file(const std::string& path) {
   return std::move(*bytes);
 }
 
-void write_file(const std::string& path, std::string_view bytes, bool is_executable) {
-  namespace fs = std::filesystem;
+void make_folders_for(const std::string& path) {
   std::error_code problem;
-  if (const fs::path folder = fs::path(path).parent_path(); !folder.empty())
-    fs::create_directories(folder, problem);
-  int error = problem.value();
-  if (error == 0 && fs::is_other(path, problem)) {
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+  if (!folder.empty()) std::filesystem::create_directories(folder, problem);
+  if (problem)
+    fail(ErrorKind::kRuntime, "cannot make the folder {}: {}", folder.string(), problem.message());
+}
+
+void write_file(const std::string& path, std::string_view bytes, bool is_executable) {
+  int error = 0;
+  if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
     error = pour(open(path.c_str(), O_WRONLY | O_CLOEXEC), bytes);  // A device or a pipe.
-  } else if (error == 0) {
+  } else {
     static std::atomic<uint64_t> serial =
         std::chrono::system_clock::now().time_since_epoch().count();
     const std::string draft = fmt::format("{}.{}-{:x}.part", path, getpid(), serial++);

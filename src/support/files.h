@@ -11,7 +11,9 @@ namespace tilewright {
 std::string read_file(const std::string& path);
 /// Nothing, if it cannot be read.
 std::optional<std::string> try_read_file(const std::string& path);
-/// Makes any missing folders. A reader sees the old file or the new one, and never a part.
+/// Makes any folders that are missing above a file.
+void make_folders_for(const std::string& path);
+/// A reader sees the old file or the new one, and never a part.
 void write_file(const std::string& path, std::string_view bytes, bool is_executable = false);
 
 /// The folder of the library or program that holds this code.

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright import _core, schedule, script, te, workloads
 from tilewright.schedule import testing
-from tilewright.tvm import _intrinsics, _runtime, _structure, _testing, _topi, _wmma
+from tilewright.tvm import _devices, _intrinsics, _nvcc, _runtime, _structure, _testing, _topi, _wmma
 
 Names = dict[str, Any]
 
@@ -56,9 +56,11 @@ _CUDA = _wmma.CONSTANTS | {
     name: value for name, value in vars(_wmma).items() if name.startswith("get_wmma")
 }
 
-_DEVICES = _take(_runtime, "cpu cuda device")
-_TENSORS = _DEVICES | _take(_runtime, "Device Tensor tensor")
-_TENSORS |= {"NDArray": _runtime.Tensor, "array": _runtime.tensor, "empty": _runtime.Tensor}
+_REGISTRY = _take(_nvcc, "get_global_func register_global_func")
+_REGISTRY |= {"register_func": _nvcc.register_global_func}
+_DEVICES = _take(_devices, "cpu cuda") | {"device": _runtime.device, "gpu": _devices.cuda}
+_TENSORS = _DEVICES | _take(_devices, "Device Tensor tensor")
+_TENSORS |= {"NDArray": _devices.Tensor, "array": _devices.tensor, "empty": _devices.Tensor}
 _TARGETS = ("cuda", "gpu", "hexagon", "llvm", "metal", "opencl", "rocm", "vulkan")
 _PASSES = {"PassContext": _runtime.PassContext}
 
@@ -95,6 +97,7 @@ def _tir(is_tirx: bool) -> dict[str, Names | ModuleType]:
 # By the path that follows "tvm".
 MODULES: dict[str, Names | ModuleType] = {
     "": _DEVICES
+    | _REGISTRY
     | {
         "IRModule": _core.IRModule,
         "TVMError": _core.Error,
@@ -104,18 +107,20 @@ MODULES: dict[str, Names | ModuleType] = {
     },
     ".base": {"TVMError": _core.Error},
     ".arith": _take(_core, "Analyzer"),
+    **dict.fromkeys((".contrib", ".support"), {}),
+    **dict.fromkeys((".contrib.nvcc", ".support.nvcc"), _nvcc),
     ".error": {
         "DiagnosticError": _core.ProgramError,
         "InternalError": _core.Error,
         "TVMError": _core.Error,
     },
-    ".ffi": _EQUALITY | _take(_structure, "WalkOrder WalkResult structural_map structural_walk"),
+    ".ffi": _EQUALITY | _REGISTRY | _take(_structure, "WalkOrder WalkResult structural_map structural_walk"),
     **dict.fromkeys((".ir", ".ir.base", ".ir.expr", ".ir.function", ".ir.module"), _IR),
     ".ir.transform": _PASSES,
     ".nd": _TENSORS,
     **dict.fromkeys((".prim", ".prim.expr", ".prim.op", ".ir.prim"), _TIR | _language(True)),
     ".runtime": _TENSORS
-    | _take(_runtime, "Module")
+    | _take(_runtime, "Module load_module")
     | _take(_structure, "convert")
     | {"Executable": _runtime.Module, "const": te.const},
     ".runtime.ndarray": _TENSORS,
@@ -130,8 +135,10 @@ MODULES: dict[str, Names | ModuleType] = {
         _testing, "assert_allclose assert_prim_expr_equal device_enabled enabled_targets"
     )
     | _take(_testing, "fixture main parameter parameters run_with_gpu_lock")
+    | _take(_testing, "parametrize_targets requires_cuda_compute_version")
     | {f"requires_{name}": _testing.requires(name) for name in _TARGETS},
-    ".testing.env": {f"has_{name}": partial(_testing.device_enabled, name) for name in _TARGETS},
+    ".testing.env": {f"has_{name}": partial(_testing.device_enabled, name) for name in _TARGETS}
+    | _take(_testing, "has_cuda_compute"),
     ".topi": _topi.TOPI,
     ".topi.nn": _topi.NN,
     ".topi.utils": _topi.UTILS,

@@ -1,20 +1,31 @@
-"""TVM's targets, devices, tensors and built modules."""
+"""TVM's targets and built modules."""
 
 import contextvars
+import io
 import json
+import os
 import statistics
 import time
+import zipfile
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 import tilewright
-from tilewright._core import ArgumentError, GlobalVar, IRModule, Kernel, PrimFunc
+from tilewright._core import ArgumentError, GlobalVar, IRModule, Kernel, PrimFunc, gpu_of, write_file
+from tilewright.tvm import _nvcc
+from tilewright.tvm._devices import Device, unwrapped
 
 _targets: contextvars.ContextVar[tuple["Target", ...]] = contextvars.ContextVar(
     "targets", default=()
 )
+_GPU_ATTRIBUTES = {
+    "arch": "arch",
+    "l2_cache_size_bytes": "l2_bytes",
+    "max_num_threads": "threads_per_block",
+    "max_shared_memory_per_block": "shared_per_block",
+    "max_threads_per_block": "threads_per_block",
+    "thread_warp_size": "warp_size",
+}
 
 
 class Target:
@@ -46,6 +57,14 @@ class Target:
     def __exit__(self, *error: object) -> None:
         _targets.set(_targets.get()[:-1])
 
+    def __getattr__(self, name: str) -> Any:
+        """An attribute that was given, or one of a GPU that follows from them."""
+        if name in vars(self).get("attrs", {}):
+            return self.attrs[name]
+        if name not in _GPU_ATTRIBUTES or not (gpu := gpu_of(self._text)):
+            raise AttributeError(f"the target has no attribute `{name}`")
+        return getattr(gpu, _GPU_ATTRIBUTES[name])
+
     def with_host(self, host: Any = None) -> "Target":
         return Target(self, host)
 
@@ -74,89 +93,9 @@ class PassContext:
         pass
 
 
-class Device(NamedTuple):
-    type: str
-    number: int = 0
-
-    @property
-    def exist(self) -> bool:
-        return self.type == "cpu"
-
-    def sync(self) -> None:
-        """A call on the CPU has ended when it returns."""
-
-
 def device(device_type: Any, index: int | None = None) -> Device:
     kind = Target(device_type).kind
     return Device("cpu" if kind in ("llvm", "c") else str(kind), index or 0)
-
-
-def cpu(dev_id: int = 0) -> Device:
-    return Device("cpu", dev_id)
-
-
-def cuda(dev_id: int = 0) -> Device:
-    return Device("cuda", dev_id)
-
-
-class Tensor:
-    """An array on a device. In NumPy, the lanes of a vector type are one more axis."""
-
-    def __init__(
-        self, shape: Sequence[int], dtype: Any = "float32", device: Device | None = None
-    ) -> None:
-        self.device = device or cpu()
-        if not self.device.exist:
-            raise ArgumentError(f"there is no {self.device.type} device")
-        self.shape = tuple(int(n) for n in shape) if isinstance(shape, Sequence) else (int(shape),)
-        self.dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-        element, _, lanes = self.dtype.partition("x")
-        if element == "bfloat16":
-            import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
-        self._array = np.empty(self.shape + ((int(lanes),) if lanes else ()), element)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def numpy(self) -> np.ndarray:
-        """A copy."""
-        return self._array.copy()
-
-    asnumpy = numpy
-
-    def copyfrom(self, source: Any) -> "Tensor":
-        values = np.asarray(_unwrapped(source))
-        if values.shape != self._array.shape:
-            raise ArgumentError(
-                f"cannot copy an array of shape {values.shape} into {self._array.shape}"
-            )
-        is_bits = self.dtype.startswith("bfloat16") and values.dtype == np.uint16
-        self._array[...] = values.view(self._array.dtype) if is_bits else values
-        return self
-
-    def copyto(self, target: "Tensor | Device") -> "Tensor":
-        copy = target if isinstance(target, Tensor) else Tensor(self.shape, self.dtype, target)
-        return copy.copyfrom(self)
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._array.__dlpack__(**options)
-
-    def __dlpack_device__(self) -> Any:
-        return self._array.__dlpack_device__()
-
-    def __repr__(self) -> str:
-        return f"<Tensor shape={self.shape}, {self.device.type}>\n{self._array!r}"
-
-
-def _unwrapped(value: Any) -> Any:
-    return value._array if isinstance(value, Tensor) else value
-
-
-def tensor(arr: Any, device: Device | None = None) -> Tensor:
-    """A copy of `arr`."""
-    values = arr if isinstance(arr, Tensor) else np.asarray(arr)
-    return Tensor(values.shape, values.dtype, device).copyfrom(values)
 
 
 class BenchmarkResult:
@@ -191,12 +130,12 @@ class Module:
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         kernel = self._kernel(name)
-        return lambda *args: kernel(*map(_unwrapped, args))
+        return lambda *args: kernel(*map(unwrapped, args))
 
     get_function = __getitem__
 
     def __call__(self, *args: Any) -> Any:
-        return self._kernels[self.entry_name](*map(_unwrapped, args))
+        return self._kernels[self.entry_name](*map(unwrapped, args))
 
     def jit(self) -> "Module":
         return self
@@ -204,10 +143,26 @@ class Module:
     mod = property(jit)
 
     def inspect_source(self, fmt: str = "") -> str:
-        """The assembly."""
-        return "\n".join(kernel.source() for kernel in self._kernels.values())
+        """The assembly, or the CUDA source, or for "ptx" the PTX."""
+        read = Kernel.ptx if fmt == "ptx" else Kernel.source
+        return "\n".join(map(read, self._kernels.values()))
 
     get_source = inspect_source
+
+    @property
+    def imports(self) -> list["Module"]:
+        """The module of device code, which is this one."""
+        return [self] if any(kernel.device == "cuda" for kernel in self._kernels.values()) else []
+
+    imported_modules = imports
+
+    def export_library(self, file_name: Any, **options: object) -> None:
+        """Writes a file for `load_module`. Whatever its name, it is no shared library."""
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as entries:
+            for name, kernel in self._kernels.items():
+                entries.writestr(name, kernel.to_bytes())
+        write_file(file_name, archive.getvalue())
 
     def time_evaluator(
         self,
@@ -221,13 +176,15 @@ class Module:
         kernel = self._kernel(func_name)
 
         def evaluate(*args: Any) -> BenchmarkResult:
-            arrays = [_unwrapped(arg) for arg in args]
+            arrays = [unwrapped(arg) for arg in args]
             kernel(*arrays)
             calls, results = number, list[float]()
             while len(results) < repeat:
+                dev.sync()
                 start = time.perf_counter()
                 for _ in range(calls):
                     kernel(*arrays)
+                dev.sync()
                 elapsed = time.perf_counter() - start
                 if elapsed * 1e3 < min_repeat_ms:
                     calls *= 2
@@ -236,6 +193,27 @@ class Module:
             return BenchmarkResult(results)
 
         return evaluate
+
+
+def load_module(path: Any) -> Module:
+    try:
+        with zipfile.ZipFile(path) as entries:
+            return Module({name: Kernel.from_bytes(entries.read(name)) for name in entries.namelist()})
+    except zipfile.BadZipFile:
+        raise ArgumentError(f"{path} was not written by `export_library`") from None
+
+
+def _compile(module: IRModule, target: Any) -> Kernel:
+    keeps_source = os.environ.get("TVM_COMPILE_FORCE_FALLBACK", "0") not in ("", "0")
+    target = Target(target)
+    if target.kind != "cuda" or not (keeps_source or _nvcc.is_compiler_replaced()):
+        return tilewright.compile(module, target, schedule="none")
+    text = str(target)
+    is_json = text.lstrip().startswith("{")
+    deferred = json.loads(text) | {"compiler": "none"} if is_json else f"{text} -compiler=none"
+    kernel = tilewright.compile(module, deferred, schedule="none")
+    with Target({"kind": "cuda", "arch": target.arch}):
+        return kernel if keeps_source else _nvcc.through_callback(kernel)
 
 
 def build(mod: PrimFunc | IRModule, target: Any = None) -> Module:
@@ -248,10 +226,8 @@ def build(mod: PrimFunc | IRModule, target: Any = None) -> Module:
     kernels = {}
     for name, func in module.functions.items():
         if symbol := func.attrs.get("global_symbol"):
-            kernels[symbol] = tilewright.compile(
-                IRModule(private | {name: func}), chosen, schedule="none"
-            )
-    return Module(kernels or {"main": tilewright.compile(module, chosen, schedule="none")})
+            kernels[symbol] = _compile(IRModule(private | {name: func}), chosen)
+    return Module(kernels or {"main": _compile(module, chosen)})
 
 
 def build_with_args(

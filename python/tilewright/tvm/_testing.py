@@ -10,7 +10,9 @@ import numpy as np
 
 from tilewright._core import Analyzer, SBlock, traverse
 from tilewright.schedule import SBlockRV, Schedule
-from tilewright.tvm._runtime import Device, cpu, device
+from tilewright.tvm._devices import Device, cuda
+from tilewright.tvm._nvcc import get_target_compute_version, parse_compute_version
+from tilewright.tvm._runtime import device
 
 _rows = itertools.count()
 
@@ -81,11 +83,39 @@ def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> 
 
 
 def device_enabled(target: Any) -> bool:
-    return device(target).exist
+    return device("cuda" if target == "gpu" else target).exist
 
 
 def enabled_targets() -> list[tuple[str, Device]]:
-    return [("llvm", cpu())]
+    return [(name, device(name)) for name in ("llvm", "cuda") if device_enabled(name)]
+
+
+def has_cuda_compute(major: int, minor: int = 0, exact: bool = False) -> bool:
+    if not cuda().exist:
+        return False
+    version = parse_compute_version(get_target_compute_version("cuda"))
+    return version == (major, minor) if exact else version >= (major, minor)
+
+
+def requires_cuda_compute_version(major_version: int, minor_version: int = 0) -> Any:
+    import pytest
+
+    is_there = has_cuda_compute(major_version, minor_version)
+    return pytest.mark.skipif(not is_there, reason=f"needs sm_{major_version}{minor_version}")
+
+
+def parametrize_targets(*targets: Any) -> Any:
+    """Gives a test each target that has a device as `target`, and that device as `dev`."""
+    import pytest
+
+    def decorate(test: Any, names: Sequence[Any] = targets) -> Any:
+        rows = [(name, device(name)) for name in names if device_enabled(name)]
+        if "dev" in inspect.signature(test).parameters:
+            return pytest.mark.parametrize("target, dev", rows)(test)
+        return pytest.mark.parametrize("target", [name for name, _ in rows])(test)
+
+    is_bare = len(targets) == 1 and callable(targets[0])
+    return decorate(targets[0], ("llvm", "cuda")) if is_bare else decorate
 
 
 def requires(target: str) -> Callable[[Any], Any]:

@@ -68,6 +68,8 @@ class Device {
 
 /// Whether TILEWRIGHT_CUDA=simulate. The answer is fixed once a device has been opened.
 bool is_simulated();
+/// The simulator calls `poll` every few milliseconds. It may throw, to interrupt a kernel.
+void set_simulator_poll(void (*poll)());
 /// 0 if there is no driver.
 int device_count();
 /// If there is no such device, the error says what is missing and how to get it.

@@ -1,4 +1,5 @@
 // The simulator as a device. It does everything at once, so streams mean nothing to it.
+#include <atomic>
 #include <cstring>
 
 #include "tilewright/runtime/cuda/backends.h"
@@ -8,12 +9,16 @@
 namespace tilewright::runtime::cuda {
 namespace {
 
+std::atomic<void (*)()> simulator_poll = nullptr;
+
 class SimulatedProgram : public Program {
  public:
   explicit SimulatedProgram(const DeviceCode& code) : program_(code.ptx), kernels_(code.kernels) {}
 
   void launch(size_t kernel, const Launch& launch, Stream /*stream*/) const override {
-    program_.launch(kernels_[kernel].name, launch);
+    Launch polled = launch;
+    polled.poll = simulator_poll;
+    program_.launch(kernels_[kernel].name, polled);
   }
 
  private:
@@ -64,6 +69,8 @@ class SimulatedDevice : public Device {
 }  // namespace
 
 std::unique_ptr<Device> open_simulator() { return std::make_unique<SimulatedDevice>(); }
+
+void set_simulator_poll(void (*poll)()) { simulator_poll = poll; }
 
 void require_timings() {
   if (is_simulated()) {
