@@ -47,6 +47,17 @@ Operand make_operand(const Nest& nest, const Buffer& buffer, const std::vector<E
   return operand;
 }
 
+/// Null unless the statement only names values and stores them.
+const Store* first_store(const Stmt& stmt) {
+  if (const auto* let = stmt.as<Let>())
+    return let->value.has_effects() ? nullptr : first_store(let->body);
+  const auto* steps = stmt.as<Seq>();
+  if (!steps) return stmt.as<Store>();
+  return !steps->stmts.empty() && std::ranges::all_of(steps->stmts, first_store)
+             ? first_store(steps->stmts[0])
+             : nullptr;
+}
+
 double flops_under(const Stmt& stmt) {
   if (const auto* loop = stmt.as<For>()) {
     return static_cast<double>(as_int(loop->extent).value_or(0)) * flops_under(loop->body);
@@ -87,10 +98,12 @@ double Operand::footprint(const Extents& extents) const {
   return bytes;
 }
 
-std::optional<Nest> Nest::of(const Schedule& sch, const BlockRV& block, const Loops& loops) {
+std::optional<Nest> Nest::of(const Schedule& sch, const BlockRV& block, const Loops& loops,
+                             Bodies bodies) {
   const Block& node = sch.get(block);
-  const auto* write = node.body.as<Store>();
-  if (!write || write->value.dtype().is_vector() || write->value.has_effects() ||
+  const Store* write = first_store(node.body);
+  const bool is_allowed = node.body.as<Store>() || (bodies == Bodies::kAnyUpdate && node.init);
+  if (!is_allowed || !write || write->value.dtype().is_vector() || write->value.has_effects() ||
       loops.size() > kMaxAxes || !node.matches.empty()) {
     return std::nullopt;
   }
@@ -106,18 +119,26 @@ std::optional<Nest> Nest::of(const Schedule& sch, const BlockRV& block, const Lo
     nest.axes.push_back({loop, extent.value_or(kNominalExtent), !extent, is_reduction});
   }
   const Stmt resolved = substitute(node.body, bindings);
-  write = resolved.as<Store>();
+  write = first_store(resolved);
   nest.output = make_operand(nest, write->buffer, write->indices);
   nest.value = write->value;
   nest.operations = count_operations(nest.value);
-  for_each<Load>(nest.value, [&](const Load& read) {
+  const auto add_input = [&](const Load& read) {
     Operand operand = make_operand(nest, read.buffer, read.indices);
     const auto is_same = [&](const Operand& other) {
       return other.buffer == operand.buffer && identical(other.indices, operand.indices);
     };
     if (!is_same(nest.output) && std::ranges::none_of(nest.inputs, is_same))
       nest.inputs.push_back(std::move(operand));
+  };
+  if (resolved.as<Store>()) {
+    for_each<Load>(nest.value, add_input);
+    return nest;
+  }
+  for_each<Load>(resolved, [&](const Load& read) {
+    if (std::ranges::count(node.writes, read.buffer, &BufferRegion::buffer) == 0) add_input(read);
   });
+  for_each<Let>(resolved, [&](const Let& let) { nest.operations += count_operations(let.value); });
   return nest;
 }
 
@@ -168,6 +189,27 @@ std::optional<int64_t> Nest::stride(const Operand& operand, size_t axis, int64_t
   return operand.buffer->strides.empty() || is_int(operand.buffer->strides.back(), 1)
              ? distance
              : distance * kNominalExtent;
+}
+
+std::optional<size_t> Nest::dense_axis(const Operand& operand) const {
+  for (size_t axis = axes.size(); axis-- > 0;) {
+    if (axes[axis].extent > 1 && stride(operand, axis) == 1) return axis;
+  }
+  return std::nullopt;
+}
+
+bool Nest::runs_on(size_t outer, size_t inner) const {
+  const auto is_seamless = [&](const Operand& operand) {
+    const std::optional<int64_t> step = stride(operand, inner);
+    return step && stride(operand, outer) == *step * axes[inner].extent;
+  };
+  bool has_inner_test = false;
+  for_each<Binary>(value, [&](const Binary& node) {
+    has_inner_test |=
+        is_comparison(node.op) && !node.a.reads_memory() && axes_in(node.a + node.b)[inner];
+  });
+  return !has_inner_test && !axes[inner].is_symbolic && !axes[outer].is_symbolic &&
+         is_seamless(output) && std::ranges::all_of(inputs, is_seamless);
 }
 
 int64_t Nest::lanes(int vector_bits) const {

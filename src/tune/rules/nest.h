@@ -44,6 +44,12 @@ struct Operand {
   double footprint(const Extents& extents) const;
 };
 
+enum class Bodies : uint8_t {
+  kOneStore,
+  /// Also a reduction into several buffers, such as argmin. Its first store is the output.
+  kAnyUpdate,
+};
+
 struct Nest {
   std::vector<Axis> axes;
   Operand output;
@@ -51,8 +57,9 @@ struct Nest {
   Expr value;                   // What is stored.
   double operations = 0;        // The vector instructions for one value, loads aside.
 
-  /// Nothing unless the block's body is one store. Loops outside `loops` count as constants.
-  static std::optional<Nest> of(const Schedule& sch, const BlockRV& block, const Loops& loops);
+  /// Nothing unless the block's body is one of `bodies`. Loops outside `loops` count as constants.
+  static std::optional<Nest> of(const Schedule& sch, const BlockRV& block, const Loops& loops,
+                                Bodies bodies = Bodies::kOneStore);
 
   bool is_reduction() const;
   double points() const;
@@ -64,6 +71,10 @@ struct Nest {
   std::optional<int64_t> stride(const Operand& operand, size_t axis) const {
     return stride(operand, axis, axes[axis].extent);
   }
+  /// The innermost axis along which `operand` is dense.
+  std::optional<size_t> dense_axis(const Operand& operand) const;
+  /// Whether every access runs on from the end of `inner` into the next step of `outer`.
+  bool runs_on(size_t outer, size_t inner) const;
   /// The lanes of a vector of the widest type that it computes in.
   int64_t lanes(int vector_bits) const;
 };

@@ -10,36 +10,13 @@ namespace {
 /// Each thread gets at least this many tasks where the loops allow, so that the shares are even.
 constexpr int64_t kTasksPerThread = 16;
 
-/// The axis along which `operand` is dense.
-std::optional<size_t> dense_axis(const Nest& nest, const Operand& operand) {
-  for (size_t axis = nest.axes.size(); axis-- > 0;) {
-    if (nest.axes[axis].extent > 1 && nest.stride(operand, axis) == 1) return axis;
-  }
-  return std::nullopt;
-}
-
 /// The axis along which the largest input is dense, if it runs across `axis` instead of along it.
 std::optional<size_t> crossing_axis(const Nest& nest, size_t axis) {
   const auto largest = std::ranges::max_element(
       nest.inputs, {}, [&](const Operand& input) { return input.footprint(nest.whole()); });
   if (largest == nest.inputs.end() || std::abs(nest.stride(*largest, axis).value_or(0)) <= 1)
     return std::nullopt;
-  return dense_axis(nest, *largest);
-}
-
-/// Whether every access runs on from the end of `inner` into the next step of `outer`.
-bool runs_on(const Nest& nest, size_t outer, size_t inner) {
-  const auto is_seamless = [&](const Operand& operand) {
-    const std::optional<int64_t> step = nest.stride(operand, inner);
-    return step && nest.stride(operand, outer) == *step * nest.axes[inner].extent;
-  };
-  bool has_inner_test = false;
-  for_each<Binary>(nest.value, [&](const Binary& node) {
-    has_inner_test |=
-        is_comparison(node.op) && !node.a.reads_memory() && nest.axes_in(node.a + node.b)[inner];
-  });
-  return !has_inner_test && !nest.axes[inner].is_symbolic && !nest.axes[outer].is_symbolic &&
-         is_seamless(nest.output) && std::ranges::all_of(nest.inputs, is_seamless);
+  return nest.dense_axis(*largest);
 }
 
 /// Marks loops parallel from the outermost in, until there are tasks enough.
@@ -57,7 +34,7 @@ void share_out(Schedule& sch, const Loops& loops, int threads) {
 void schedule_pointwise(Schedule& sch, const BlockRV& block, const Loops& loops,
                         const Target& target, int threads) {
   const std::optional<Nest> nest = Nest::of(sch, block, loops);
-  const std::optional<size_t> along = nest ? dense_axis(*nest, nest->output) : std::nullopt;
+  const std::optional<size_t> along = nest ? nest->dense_axis(nest->output) : std::nullopt;
   if (!along) return share_out(sch, loops, threads);
   const std::optional<size_t> across = crossing_axis(*nest, *along);
   const int64_t lanes = nest->lanes(target.vector_bits);
@@ -84,7 +61,7 @@ void schedule_pointwise(Schedule& sch, const BlockRV& block, const Loops& loops,
   Loops joined{loops[*along]};
   int64_t length = nest->axes[*along].extent;
   for (size_t inner = *along;
-       length % lanes != 0 && !others.empty() && runs_on(*nest, others.back(), inner);
+       length % lanes != 0 && !others.empty() && nest->runs_on(others.back(), inner);
        others.pop_back()) {
     inner = others.back();
     joined.insert(joined.begin(), loops[inner]);

@@ -1,0 +1,408 @@
+// Kernels in which a team of threads takes each row through a chain of reductions and maps.
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <numeric>
+#include <span>
+
+#include "tilewright/ir/build.h"
+#include "tilewright/ir/equal.h"
+#include "tilewright/support/integer.h"
+#include "tilewright/tune/rules/gpu/model.h"
+#include "tilewright/tune/rules/gpu/stages.h"
+#include "tilewright/tune/rules/gpu/steps.h"
+
+namespace tilewright::rules::gpu {
+namespace {
+
+/// The most elements of a row that a thread keeps.
+constexpr int64_t kMostKept = 64;
+/// The loads that a thread has in flight when it streams through a long row.
+constexpr int64_t kUnrolledSteps = 4;
+
+struct Plan {
+  int64_t team = 1;  // The threads of a row.
+  int64_t rows = 1;  // In a block.
+  int64_t width = 1;
+  bool keeps_rows = false;
+  int64_t splits = 1;  // The blocks of a row.
+};
+
+/// A member, and how it goes along a row.
+struct Link : Member {
+  std::vector<size_t> columns;   // None if it has one value for each row.
+  bool is_needed_later = false;  // Outside the chain.
+
+  /// Whether the operand's last indices are just the columns, and no other index has one.
+  bool runs_along(const Operand& operand) const {
+    if (columns.empty() || operand.indices.size() < columns.size()) return false;
+    const size_t first = operand.indices.size() - columns.size();
+    for (size_t i = 0; i < operand.indices.size(); ++i) {
+      if (i >= first ? !operand.indices[i].is(nest.axes[columns[i - first]].loop.var)
+                     : moves(operand.dimensions[i].axes))
+        return false;
+    }
+    return true;
+  }
+  bool moves(const AxisSet& axes) const {
+    return std::ranges::any_of(columns, [&](size_t axis) { return axes[axis]; });
+  }
+};
+
+struct Chain {
+  std::vector<Link> links;
+  std::vector<Expr> extents;  // Of the columns.
+  int64_t length = 1;
+  double rows = 1;
+  bool is_symbolic = false;
+  /// The inputs that more than one link reads along the row.
+  std::vector<Buffer> shared_inputs;
+
+  static std::optional<Chain> of(Schedule& sch, const std::vector<Member>& members) {
+    Chain chain;
+    const auto first =
+        std::ranges::find_if(members, [](const Member& each) { return each.nest.is_reduction(); });
+    if (first == members.end()) return std::nullopt;
+    for (const Axis& axis : first->nest.axes) {
+      if (!axis.is_reduction) chain.rows *= real(axis.extent);
+      if (!axis.is_reduction || axis.extent == 1) continue;
+      chain.extents.push_back(sch.get(axis.loop).extent);
+      chain.length *= axis.extent;
+      chain.is_symbolic |= axis.is_symbolic;
+    }
+    if (chain.extents.empty()) return std::nullopt;
+    for (const Member& member : members) {
+      if (!chain.add(sch, member, members)) return std::nullopt;
+    }
+    return chain;
+  }
+
+  const Link* writer_of(const Buffer& buffer) const {
+    const auto found = std::ranges::find_if(
+        links, [&](const Link& link) { return link.nest.output.buffer == buffer; });
+    return found == links.end() ? nullptr : &*found;
+  }
+
+ private:
+  bool add(Schedule& sch, const Member& member, const std::vector<Member>& members) {
+    Link link{member};
+    const Nest& nest = member.nest;
+    const bool is_whole = nest.points() == rows * real(length);
+    if (!is_whole && (nest.is_reduction() || nest.points() != rows)) return false;
+    for (size_t axis = nest.axes.size(); is_whole && axis-- > 0;) {
+      const bool is_column =
+          nest.is_reduction() ? nest.axes[axis].is_reduction : link.columns.size() < extents.size();
+      if (is_column && nest.axes[axis].extent > 1) link.columns.insert(link.columns.begin(), axis);
+    }
+    const auto has_extent = [&](size_t axis, const Expr& extent) {
+      return identical(sch.get(nest.axes[axis].loop).extent, extent);
+    };
+    if (is_whole && !std::ranges::equal(link.columns, extents, has_extent)) return false;
+    if (is_whole && !nest.is_reduction() && &member != &members.back() &&
+        !link.runs_along(nest.output))
+      return false;
+
+    // A thread can read only its own part of a row that the chain has made.
+    for (const Operand& input : nest.inputs) {
+      const Link* writer = writer_of(input.buffer);
+      const bool is_row = writer && !writer->nest.is_reduction() && !writer->columns.empty();
+      if (writer && (is_row ? !link.runs_along(input) : link.moves(input.axes))) return false;
+      const auto reads_along = [&](const Link& other) {
+        return std::ranges::any_of(other.nest.inputs, [&](const Operand& read) {
+          return read.buffer == input.buffer && other.runs_along(read);
+        });
+      };
+      if (!writer && link.runs_along(input) && std::ranges::any_of(links, reads_along) &&
+          std::ranges::count(shared_inputs, input.buffer) == 0)
+        shared_inputs.push_back(input.buffer);
+    }
+    Schedule trial = sch;
+    const Blocks readers = *trial.get_consumers(member.block);
+    const auto is_outside = [&](const BlockRV& reader) {
+      return std::ranges::none_of(
+          members, [&](const Member& each) { return each.block.block == reader.block; });
+    };
+    link.is_needed_later =
+        std::ranges::any_of(readers, is_outside) ||
+        std::ranges::count(sch.func()->params, nest.output.buffer, &Param::buffer) > 0;
+    links.push_back(std::move(link));
+    return true;
+  }
+};
+
+/// Whether every link that reads the buffer reads it along the row.
+bool is_read_along(const Chain& chain, const Buffer& buffer) {
+  return std::ranges::all_of(chain.links, [&](const Link& link) {
+    return std::ranges::all_of(link.nest.inputs, [&](const Operand& input) {
+      return input.buffer != buffer || link.runs_along(input);
+    });
+  });
+}
+
+int64_t width_of(const Chain& chain, const Link& link, const Operand& operand) {
+  if (chain.is_symbolic || link.columns.empty()) return 1;
+  const bool is_whole_rows = link.runs_along(operand) && operand.buffer->strides.empty() &&
+                             identical({operand.buffer->shape.end() - std::ssize(chain.extents),
+                                        operand.buffer->shape.end()},
+                                       chain.extents);
+  if (!is_whole_rows) return vector_width(link.nest, operand, link.columns.back());
+  const int64_t most = kVectorBytes / operand.buffer->dtype.bytes();
+  return chain.rows == 1 ? most : std::gcd(most, chain.length);
+}
+
+Work work_of(const Chain& chain, const Plan& plan, const Gpu& gpu) {
+  constexpr double kLine = 128, kSector = 32, kAddressing = 4, kShuffleCycles = 30;
+  const double steps = tiles(chain.length, plan.team * plan.width * plan.splits);
+  const double elements = steps * real(plan.width), team = real(plan.team);
+  Work work{.blocks = std::ceil(chain.rows / real(plan.rows)) * real(plan.splits),
+            .threads = real(plan.team * plan.rows),
+            .instructions = 6 * kAddressing};
+  std::vector<Buffer> seen;
+  for (const Link& link : chain.links) {
+    const Nest& nest = link.nest;
+    const bool is_narrow = nest.output.buffer->dtype.bytes() < 4;
+    work.instructions +=
+        (link.columns.empty() ? 1 : elements) * (std::max(nest.operations, 1.0) + is_narrow);
+    bool loads = false;
+    const auto move = [&](const Operand& operand) {
+      const bool is_new = std::ranges::count(seen, operand.buffer) == 0;
+      if (!is_new && plan.keeps_rows) return;
+      seen.push_back(operand.buffer);
+      if (is_new) work.memory_bytes += operand.footprint(nest.whole());
+      if (!link.moves(operand.axes)) return;
+      const double bytes = real(operand.buffer->dtype.bytes());
+      const double count = elements / real(std::gcd(plan.width, width_of(chain, link, operand)));
+      const bool is_dense = std::abs(nest.stride(operand, link.columns.back()).value_or(1)) <= 1;
+      const double piece = std::min(team, real(gpu.warp_size)) * real(plan.width) * bytes;
+      work.instructions += count * kAddressing;
+      work.cache_cycles +=
+          count * (is_dense ? std::ceil(piece / kLine) * std::max(gpu.warp_size / team, 1.0)
+                            : gpu.warp_size);
+      work.block_bytes +=
+          work.threads * elements * (is_dense ? bytes * std::max(kSector / piece, 1.0) : kSector);
+      work.registers +=
+          std::min(elements, plan.keeps_rows ? elements : real(kUnrolledSteps * plan.width)) *
+          bytes / 4;
+      loads |= &operand != &nest.output;
+    };
+    for (const Operand& input : nest.inputs) {
+      if (!chain.writer_of(input.buffer)) move(input);
+    }
+    if (link.is_needed_later) move(nest.output);
+    if (loads)
+      work.waiting += kMemoryLatency * (plan.keeps_rows ? &link == chain.links.data() ? 1 : 0.5
+                                                        : std::ceil(steps / kUnrolledSteps));
+    if (!nest.is_reduction()) continue;
+    const double shuffles = std::log2(std::min(team, real(gpu.warp_size))),
+                 warps = team > gpu.warp_size ? team / gpu.warp_size : 0;
+    work.instructions += (shuffles + warps) * 3;
+    work.cache_cycles += shuffles + warps;
+    work.waiting += shuffles * kShuffleCycles + (warps > 0 ? 3 * kBarrierCycles : 0);
+  }
+  if (plan.keeps_rows && chain.links.size() > 2) work.registers += elements;
+  return work;
+}
+
+class Builder {
+ public:
+  Builder(Schedule& sch, const Chain& chain, const Plan& plan)
+      : sch_(sch), chain_(chain), plan_(plan) {}
+
+  /// Each block of a row takes every n-th stretch of it, and a second kernel adds them up.
+  void apply_split(const Gpu& gpu) {
+    const Link& link = chain_.links[0];
+    auto [rows, columns] = sorted_loops(link);
+    *sch_.reorder(joined({rows, columns}));
+    const Loops parts = split(sch_, fuse(sch_, columns), {plan_.splits, plan_.team * plan_.width});
+    const BlockRV partial = *sch_.rfactor(parts[1], -1);
+    combine_partial_sums(
+        sch_, link.block,
+        chain_.links.size() > 1 ? std::optional(chain_.links[1].block) : std::nullopt, gpu);
+    rows = *sch_.get_loops(partial);
+    columns = {rows.end()[-3], rows.end()[-1]};
+    rows.erase(rows.end() - 3);
+    rows.pop_back();
+    *sch_.reorder(joined({rows, columns}));
+    bind_rows(rows);
+    along_row(partial, columns, &link);
+  }
+
+  void apply() {
+    std::vector<std::pair<BlockRV, const Link*>> moved;  // In order. A copy has no link.
+    Blocks kept, saved;
+    for (const Buffer& buffer : chain_.shared_inputs) {
+      if (!plan_.keeps_rows || !is_read_along(chain_, buffer)) continue;
+      Blocks readers;
+      for (const Link& link : chain_.links) {
+        if (std::ranges::count(link.nest.inputs, buffer, &Operand::buffer) > 0)
+          readers.push_back(link.block);
+      }
+      kept.push_back(
+          *sch_.cache_read(readers[0], read_index(sch_, readers[0], buffer), "local", readers));
+      moved.emplace_back(kept.back(), nullptr);
+    }
+    for (const Link& link : std::span(chain_.links).first(chain_.links.size() - 1)) {
+      const bool is_row = !link.nest.is_reduction() && !link.columns.empty();
+      if (is_row && !plan_.keeps_rows) {
+        if (link.is_needed_later) decline("a row that is needed later is too long for registers");
+        *sch_.compute_inline(link.block);
+        continue;
+      }
+      if (link.is_needed_later) {
+        saved.push_back(*sch_.cache_write(link.block, 0, "local", later_blocks(link)));
+      } else {
+        set_scope(sch_, link.block, "local");
+      }
+      if (is_row) kept.push_back(link.block);
+      moved.emplace_back(link.block, &link);
+    }
+
+    const Link& last = chain_.links.back();
+    const auto [rows, columns] = sorted_loops(last);
+    if (rows.size() + columns.size() > 1) *sch_.reorder(joined({rows, columns}));
+    const Loops outer =
+        rows.empty() ? Loops{*sch_.add_unit_loop(columns.empty() ? Value(last.block) : columns[0])}
+                     : rows;
+    bind_rows(outer);
+    for (size_t i = moved.size(); i-- > 0;)
+      *sch_.compute_at(moved[i].first, row_, false, -1, kExtended);
+    for (const BlockRV& copy : saved) {
+      *sch_.reverse_compute_at(copy, row_, false, -2, kExtended);
+      moved.emplace_back(copy, nullptr);
+    }
+    for (const auto& [block, link] : moved) {
+      const Loops own = loops_inside(sch_, block, row_);
+      if (own.size() != (link ? link->columns.size() : own.empty() ? 0 : chain_.extents.size()))
+        decline("a block of the chain needs more than its own row");
+      along_row(block, own, link);
+    }
+    along_row(last.block, columns, &last);
+    for (const BlockRV& block : kept) lay_out_by_thread(block);
+  }
+
+ private:
+  static std::pair<Loops, Loops> sorted_loops(const Link& link) {
+    std::pair<Loops, Loops> sorted;
+    for (size_t axis = 0; axis < link.nest.axes.size(); ++axis)
+      (std::ranges::count(link.columns, axis) > 0 ? sorted.second : sorted.first)
+          .push_back(link.nest.axes[axis].loop);
+    return sorted;
+  }
+
+  Blocks later_blocks(const Link& link) const {
+    Blocks blocks;
+    for (const Link* later = &link + 1; later <= &chain_.links.back(); ++later)
+      blocks.push_back(later->block);
+    return blocks;
+  }
+
+  void bind_rows(const Loops& rows) {
+    LoopRV grid = row_ = fuse(sch_, rows);
+    if (plan_.rows > 1) {
+      const Loops parts = split(sch_, row_, {plan_.rows});
+      grid = parts[0];
+      bind(sch_, row_ = parts[1], "threadIdx.y");
+    }
+    bind(sch_, grid, "blockIdx.x");
+  }
+
+  void along_row(const BlockRV& block, const Loops& columns, const Link* link) {
+    if (columns.empty()) return;
+    const int64_t steps = ceil_div(chain_.length, plan_.team * plan_.width * plan_.splits);
+    const int64_t unrolled = plan_.keeps_rows ? steps
+                             : chain_.is_symbolic
+                                 ? kUnrolledSteps
+                                 : ceil_div(steps, ceil_div(steps, kUnrolledSteps));
+    const Loops parts = split(sch_, fuse(sch_, columns), {unrolled, plan_.team, plan_.width});
+    if (!sch_.get(block).init) {
+      bind(sch_, parts[2], "threadIdx.x");
+      unroll(sch_, {parts[1]});
+      return vectorize(sch_, parts[3]);
+    }
+    // The terms of a sum are taken one by one, so vectors of them are copied first.
+    Blocks copies;
+    for (const Operand& input : link->nest.inputs) {
+      const bool is_read =
+          read_index(sch_, block, input.buffer) < std::ssize(sch_.get(block).reads);
+      const bool is_once =
+          std::ranges::count(link->nest.inputs, input.buffer, &Operand::buffer) == 1;
+      if (plan_.width > 1 && is_read && is_once && link->columns.size() == 1 &&
+          width_of(chain_, *link, input) > 1)
+        copies.push_back(cache_read(sch_, block, input.buffer, "local"));
+    }
+    for (const BlockRV& copy : copies) copy_at(sch_, copy, parts[2]);
+    bind(sch_, parts[2], "threadIdx.x");
+    unroll(sch_, {parts[1], parts[3]});
+  }
+
+  /// Puts each thread's elements of a row side by side, so that lowering keeps only those.
+  void lay_out_by_thread(const BlockRV& block) {
+    const size_t rank = sch_.get(block).writes[0].buffer->shape.size(),
+                 count = chain_.extents.size();
+    if (count == 1 && chain_.length <= plan_.team * plan_.width) return;
+    const IndexMap map = IndexMap::from(rank, [&](std::vector<Expr> indices) {
+      Expr column = integer(0);
+      for (size_t i = 0; i < count; ++i)
+        column = column * *as_int(chain_.extents[i]) + indices[rank - count + i];
+      indices.resize(rank - count);
+      indices.insert(indices.end(),
+                     {floormod(floordiv(column, plan_.width), plan_.team),
+                      floordiv(column, plan_.width * plan_.team), floormod(column, plan_.width)});
+      return indices;
+    });
+    *sch_.run("transform_layout", block, write_buffer(0), map, Value(), true);
+  }
+
+  Schedule& sch_;
+  const Chain& chain_;
+  const Plan& plan_;
+  LoopRV row_;
+};
+
+}  // namespace
+
+Stage row_teams(Schedule& sch, const std::vector<Member>& members, const Gpu& gpu, Splits splits) {
+  std::optional<Chain> found = Chain::of(sch, members);
+  if (!found) return {};
+  const auto chain = std::make_shared<const Chain>(*std::move(found));
+  int64_t widest = 1;
+  for (const Link& link : chain->links) {
+    for (const Operand& input : link.nest.inputs) {
+      if (!chain->writer_of(input.buffer)) widest = std::max(widest, width_of(*chain, link, input));
+    }
+  }
+  Stage stage;
+  const auto add = [&](const Plan& plan) {
+    const Work work = work_of(*chain, plan, gpu);
+    if (!fits(work, gpu)) return;
+    const double count = real(plan.splits);
+    stage.push_back(
+        {cycles(work, gpu) +
+             (plan.splits > 1 ? combining_cycles(4 * chain->rows * count, count, gpu) : 0),
+         {2, plan.team, plan.rows, plan.width, plan.keeps_rows, plan.splits},
+         [chain, plan, gpu](Schedule& each) {
+           Builder builder(each, *chain, plan);
+           plan.splits > 1 ? builder.apply_split(gpu) : builder.apply();
+         }});
+  };
+  for (int64_t width = widest; width >= std::max<int64_t>(widest / 2, 1); width /= 2) {
+    for (const int64_t team : {2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512, 1024}) {
+      if (team * width >= 2 * chain->length && !(chain->is_symbolic && team <= 512)) break;
+      const int64_t steps = ceil_div(chain->length, team * width);
+      const bool keeps_rows = !chain->is_symbolic && steps * width <= kMostKept;
+      for (int64_t rows = std::max<int64_t>(gpu.warp_size / team, 1);
+           rows == 1 || rows * team <= 256; rows *= 2) {
+        add({team, rows, width, keeps_rows});
+        if (real(rows) >= chain->rows) break;
+      }
+      if (splits == Splits::kNo || team < 128) continue;
+      const double threads = 4.0 * gpu.multiprocessors * gpu.threads_per_multiprocessor;
+      for (int64_t count = 2; count * 2 <= steps && chain->rows * real(count * team) <= threads;
+           count *= 2)
+        add({team, 1, width, false, count});
+    }
+  }
+  return stage;
+}
+
+}  // namespace tilewright::rules::gpu

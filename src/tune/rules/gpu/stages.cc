@@ -1,0 +1,168 @@
+// Decides what goes into each kernel.
+#include "tilewright/tune/rules/gpu/stages.h"
+
+#include <algorithm>
+
+#include "tilewright/ir/build.h"
+#include "tilewright/tune/rules/gpu/product.h"
+#include "tilewright/tune/rules/gpu/steps.h"
+#include "tilewright/tune/rules/groups.h"
+
+namespace tilewright::rules::gpu {
+namespace {
+
+/// A thread does about this many operations in the time that one more element takes to move.
+constexpr double kFreeOperations = 32;
+/// A producer that does more is not computed again for each tile that reads it.
+constexpr double kCheapProducer = 2;
+
+std::optional<Member> member_for(Schedule& sch, const BlockRV& block) {
+  return as_member(sch, block, Bodies::kAnyUpdate);
+}
+
+void append(Stage& stage, Stage more) { std::ranges::move(more, std::back_inserter(stage)); }
+
+/// A kernel of its own would cost more than computing these again for each element that uses them.
+void inline_into_pointwise(Schedule& sch, const Blocks& blocks) {
+  for (const BlockRV& block : blocks) {
+    const auto* write = sch.get(block).body.as<Store>();
+    if (!write || sch.get(block).init) continue;
+    Schedule trial = sch;
+    const Blocks consumers = *trial.get_consumers(block);
+    double reads = 0;
+    for (const BlockRV& consumer : consumers) {
+      const Block& reader = sch.get(consumer);
+      if (reader.init) reads += kFreeOperations * kFreeOperations;
+      for_each<Load>(reader.body, [&](const Load& read) { reads += read.buffer == write->buffer; });
+    }
+    double operations = count_operations(write->value);
+    for_each<Load>(write->value, [&](const Load&) { ++operations; });
+    if (reads > 0 && reads * std::max(operations, 1.0) <= kFreeOperations)
+      (void)sch.compute_inline(block);
+  }
+}
+
+bool accepts(const Schedule& sch, const Stage& stage) {
+  Schedule trial = sch;
+  return !stage.empty() && trial.attempt([&] { stage[0].apply(trial); });
+}
+
+/// Takes out of `blocks` each longest run that reduces rows and then goes over them again.
+void take_chains(Schedule& sch, Blocks& blocks, const Target& target, std::vector<Stage>& stages) {
+  std::vector<std::optional<Member>> members;
+  for (const BlockRV& block : blocks) {
+    std::optional<Member>& member = members.emplace_back(member_for(sch, block));
+    if (member && Product::of(sch, {*member})) member.reset();
+  }
+  Blocks rest;
+  for (size_t first = 0; first < blocks.size();) {
+    std::vector<Member> run;
+    for (size_t i = first; i < blocks.size() && members[i]; ++i) run.push_back(*members[i]);
+    for (; !run.empty(); run.pop_back()) {
+      const auto reduction =
+          std::ranges::find_if(run, [](const Member& each) { return each.nest.is_reduction(); });
+      const auto is_as_large = [&](const Member& later) {
+        return later.nest.points() >= reduction->nest.points();
+      };
+      if (reduction == run.end() || std::none_of(reduction + 1, run.end(), is_as_large)) continue;
+      Stage options = row_teams(sch, run, *target.gpu, Splits::kNo);
+      std::ranges::stable_sort(options, {}, &Option::cycles);
+      if (!accepts(sch, options)) continue;
+      Blocks taken;
+      for (const Member& member : run) taken.push_back(member.block);
+      stages.push_back(ranked(std::move(options), taken, target));
+      break;
+    }
+    if (run.empty()) rest.push_back(blocks[first]);
+    first += std::max<size_t>(run.size(), 1);
+  }
+  blocks = std::move(rest);
+}
+
+/// The options that need no tiles in shared memory.
+Stage streaming(Schedule& sch, const Group& group, const Gpu& gpu, Splits splits) {
+  Stage stage = thread_tiles(group, gpu, splits);
+  std::vector<Member> members{group.anchor};
+  if (group.epilogue) members.push_back(*group.epilogue);
+  for (Option& option : row_teams(sch, members, gpu, splits)) {
+    option.apply = [producers = blocks_of({group.anchor, {}, group.producers}),
+                    apply = std::move(option.apply)](Schedule& each) {
+      for (size_t i = 1; i < producers.size(); ++i) *each.compute_inline(producers[i]);
+      apply(each);
+    };
+    stage.push_back(std::move(option));
+  }
+  return stage;
+}
+
+}  // namespace
+
+std::vector<Stage> stages(Schedule& sch, const BlockRV& root, const Target& target,
+                          const std::vector<std::string>& constants) {
+  const Gpu& gpu = *target.gpu;
+  inline_into_pointwise(sch, *sch.get_child_blocks(root));
+  Blocks blocks = *sch.get_child_blocks(root);
+  std::vector<Stage> all;
+  take_chains(sch, blocks, target, all);
+  Groups sorted = sort_into_groups(sch, blocks, constants, Bodies::kAnyUpdate);
+  for (Group& group : sorted.groups) {
+    std::erase_if(group.producers, [&](const Member& producer) {
+      if (producer.nest.operations <= kCheapProducer) return false;
+      sorted.pointwise.push_back(producer);
+      return true;
+    });
+    Stage stage = streaming(sch, group, gpu, Splits::kYes);
+    append(stage, shared_tiles(sch, group, gpu));
+    all.push_back(ranked(std::move(stage), blocks_of(group), target));
+  }
+  for (const Member& member : sorted.pointwise)
+    all.push_back(ranked(thread_tiles({member}, gpu, Splits::kNo), {member.block}, target));
+  if (!sorted.irregular.empty()) all.push_back(ranked({}, sorted.irregular, target));
+  return all;
+}
+
+void combine_partial_sums(Schedule& sch, const BlockRV& total, const std::optional<BlockRV>& last,
+                          const Gpu& gpu) {
+  const std::optional<Member> anchor = member_for(sch, total);
+  const std::optional<Member> epilogue = last ? member_for(sch, *last) : std::nullopt;
+  if (!anchor || (last && !epilogue)) decline("the partial sums are not in a plain nest");
+  Stage stage = streaming(sch, {*anchor, epilogue}, gpu, Splits::kNo);
+  std::ranges::stable_sort(stage, {}, &Option::cycles);
+  for (size_t i = 0; i < stage.size(); i += 1 + i) {
+    if (sch.attempt([&] { stage[i].apply(sch); })) return;
+  }
+  decline("no rule can combine the partial sums");
+}
+
+Option fallback(const Blocks& blocks) {
+  const auto bind_some = [](Schedule& sch, const Loops& loops) {
+    constexpr int64_t kThreads = 128;
+    for (auto first = loops.begin(); first != loops.end(); ++first) {
+      for (auto last = loops.end(); last != first; --last) {
+        const auto steps = [&] {
+          const LoopRV all = fuse(sch, {first, last});
+          const int64_t extent = as_int(sch.get(all).extent).value_or(kThreads);
+          if (extent <= 1) decline("there is nothing to share");
+          const Loops parts = split(sch, all, {std::min(extent, kThreads)});
+          bind(sch, parts[0], "blockIdx.x");
+          bind(sch, parts[1], "threadIdx.x");
+        };
+        if (sch.attempt(steps)) return;
+      }
+    }
+  };
+  return {.apply = [=](Schedule& sch) {
+    for (const BlockRV& block : blocks) {
+      const Loops loops = *sch.get_loops(block);
+      const auto is_bound = [&](const LoopRV& loop) {
+        bool found = false;
+        for_each<For>(*sch.path(loop).back(),
+                      [&](const For& inner) { found |= inner.kind == LoopKind::kThreadBinding; });
+        return found;
+      };
+      if (!loops.empty() && !is_bound(loops[0])) bind_some(sch, loops);
+    }
+  }};
+}
+
+}  // namespace tilewright::rules::gpu

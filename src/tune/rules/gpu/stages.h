@@ -1,0 +1,35 @@
+// The rules for GPUs.
+#pragma once
+
+#include <string>
+
+#include "tilewright/tune/rules/stage.h"
+
+namespace tilewright::rules::gpu {
+
+/// Divides the blocks inside `root` into kernels, and ranks the options for each.
+std::vector<Stage> stages(Schedule& sch, const BlockRV& root, const Target& target,
+                          const std::vector<std::string>& constants);
+
+/// Whether a rule may share one sum among blocks, which takes a second kernel.
+enum class Splits : uint8_t { kNo, kYes };
+
+/// Each thread makes a few results in registers, straight from global memory: elementwise chains,
+/// transposes, stencils, pooling, depthwise convolutions, and sums down columns.
+Stage thread_tiles(const Group& group, const Gpu& gpu, Splits splits);
+
+/// A team of threads for each row, for blocks that reduce rows or map them: sums, argmin, softmax
+/// and the norms. A row that fits stays in registers. It has no options for any other `members`.
+Stage row_teams(Schedule& sch, const std::vector<Member>& members, const Gpu& gpu, Splits splits);
+
+/// A contraction or convolution on the plain units, through a pipeline of tiles in shared memory.
+Stage shared_tiles(const Schedule& sch, const Group& group, const Gpu& gpu);
+
+/// Schedules what is left once `rfactor` has shared a sum among blocks: `total`, and then `last`.
+void combine_partial_sums(Schedule& sch, const BlockRV& total, const std::optional<BlockRV>& last,
+                          const Gpu& gpu);
+
+/// Gives a thread to each iteration of the outermost loops of each nest that can run at once.
+Option fallback(const Blocks& blocks);
+
+}  // namespace tilewright::rules::gpu
