@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tilewright/arith/accesses.h"
+#include "tilewright/arith/deduce.h"
 #include "tilewright/arith/tiling.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
@@ -160,6 +161,17 @@ bool iterations_are_disjoint(Analyzer& analyzer, std::span<const Access> accesse
   if (have_separate_tiles(analyzer, distinct, depth_of(accesses[0], loop)) ||
       have_one_owner(analyzer, distinct, loop))
     return true;
+
+  const auto is_in_last = [&](const Access* access) {
+    return is_part_of(*access, *distinct.back());
+  };
+  if (std::ranges::all_of(distinct, is_in_last)) {
+    const Analyzer::Scope scope(analyzer);
+    const Access& only = *distinct.back();
+    enter(analyzer, only);
+    if (deduces(analyzer, only.indices, loops_from(only, depth_of(only, loop) - 1), {loop}))
+      return true;
+  }
 
   // Accesses that lie apart, such as two rows of one array, may have different owners.
   const size_t outside = depth_of(accesses[0], loop) - 1;

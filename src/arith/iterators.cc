@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tilewright/arith/analyzer_impl.h"
+#include "tilewright/arith/deduce.h"
 #include "tilewright/arith/tiling.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
@@ -364,7 +365,8 @@ bool determines(Analyzer& analyzer, const std::vector<Expr>& indices,
   if (are_digits_of(analyzer, indices, iterators, vars)) return true;
   const Inverse inverse(analyzer, indices, iterators);
   return std::ranges::all_of(
-      vars, [&](const Var& var) { return inverse.recovers(analyzer, var, indices); });
+             vars, [&](const Var& var) { return inverse.recovers(analyzer, var, indices); }) ||
+         deduces(analyzer, indices, iterators, vars);
 }
 
 std::optional<Range> relax(Analyzer& analyzer, const Range& index,

@@ -77,6 +77,18 @@ bool match_operators(const Exprs& values, Update& update) {
   return true;
 }
 
+/// NumPy's order: NaN is the best value, and a negative place stands for no value yet.
+Exprs combine_as_numpy(BinaryOp better, BinaryOp tie, const Exprs& x, const Exprs& y) {
+  const Expr x_nan = ne(x[1], x[1]);
+  const Expr y_nan = ne(y[1], y[1]);
+  const Expr ties = logical_or(eq(x[1], y[1]), logical_and(x_nan, y_nan));
+  const Expr wins =
+      logical_or(logical_or(binary(better, x[1], y[1]), logical_and(x_nan, logical_not(y_nan))),
+                 logical_and(ties, binary(tie, x[0], y[0])));
+  const Expr keeps = logical_or(lt(y[0], 0), logical_and(ge(x[0], 0), wins));
+  return {select(keeps, x[0], y[0]), select(keeps, x[1], y[1])};
+}
+
 /// A pair that keeps the extreme value and where it was, with or without a rule for ties.
 bool match_arg_extreme(const Exprs& values, Update& update) {
   if (values.size() != 2) return false;
@@ -92,6 +104,16 @@ bool match_arg_extreme(const Exprs& values, Update& update) {
     return std::ranges::none_of(initial, [](const Expr& value) { return value.reads_memory(); });
   };
   using enum BinaryOp;
+  for (const BinaryOp better : {kGt, kLt}) {
+    for (const BinaryOp tie : {kLt, kGt}) {
+      update.combine = [=](const Exprs& x, const Exprs& y) {
+        return combine_as_numpy(better, tie, x, y);
+      };
+      if (running[0].dtype().is_signed() &&
+          identical(update.combine(running, update.terms), values))
+        return true;
+    }
+  }
   for (const size_t key : {1, 0}) {
     for (const BinaryOp better : {kGe, kLe, kGt, kLt}) {
       for (const std::optional<BinaryOp> tie : {std::optional<BinaryOp>(), {kLt}, {kGt}}) {

@@ -267,7 +267,9 @@ class Move {
       IterVar& iter = block.iters[i];
       const Range span = box ? clip(analyzer_, (*box)[i], iter.domain) : iter.domain;
       const DType dtype = iter.var.dtype();
-      iter.binding = analyzer_.simplify(cast(dtype, span.min));
+      const bool is_wide =
+          span.min.dtype() == kInt64 && !analyzer_.bounds(span.min).within(INT32_MIN, INT32_MAX);
+      iter.binding = analyzer_.simplify(is_wide ? span.min : cast(dtype, span.min));
       if (preserve_unit_loops || !is_int(span.extent, 1)) {
         const auto& [var, extent] =
             loops.emplace_back(Var("ax" + std::to_string(loops.size()), dtype),

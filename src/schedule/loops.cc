@@ -1,6 +1,7 @@
 // The primitives that reshape loops and keep the order of their iterations.
 #include <limits>
 
+#include "tilewright/ir/widen.h"
 #include "tilewright/schedule/legality.h"
 #include "tilewright/schedule/primitives.h"
 
@@ -46,16 +47,31 @@ bool uses_inside(const Block& block, const VarMap& values) {
          });
 }
 
+/// An index is computed in 64 bits, so a wide value need not be narrowed to its variable's type.
+/// That cast would hide its digits.
+Expr substitute_index(const Expr& index, const VarMap& values) {
+  const auto is_narrowed = [&](const auto& entry) {
+    return entry.second.dtype().bits > entry.first.dtype().bits && uses(index, entry.first);
+  };
+  if (!index || std::ranges::none_of(values, is_narrowed)) return substitute(index, values);
+  const Expr wide = rewrite(widen_index(index), [&](const Expr& node) {
+    const auto* widened = node.dtype() == kInt64 ? node.as<Cast>() : nullptr;
+    const auto found = widened ? values.find(Var::from(widened->value)) : values.end();
+    return found == values.end() ? node : cast(kInt64, found->second);
+  });
+  return substitute(wide, values);
+}
+
 /// `simplify_bindings` of `stmt` with `values` put in, in one pass over its loops.
 Stmt rebind(Analyzer& analyzer, const Stmt& stmt, const VarMap& values,
             std::span<const Var> changed) {
   if (const auto* original = stmt.as<Block>(); original && !uses_inside(*original, values)) {
     Block block = *original;
     for (IterVar& iter : block.iters) {
-      const Expr binding = substitute(iter.binding, values);
+      const Expr binding = substitute_index(iter.binding, values);
       if (changed.empty() || !binding.is(iter.binding)) iter.binding = analyzer.simplify(binding);
     }
-    block.predicate = simplify_predicate(analyzer, substitute(block.predicate, values));
+    block.predicate = simplify_predicate(analyzer, substitute_index(block.predicate, values));
     return block;
   }
   const auto* loop = stmt.as<For>();

@@ -62,6 +62,8 @@ struct Instruction {
   /// Each handler says what these mean to it.
   int mode = 0;
   int count = 0;
+  /// The results that nothing reads, as bits.
+  uint32_t unused = 0;
   /// The constant that each address adds to its register.
   std::array<int64_t, 3> offsets{};
   /// For a handler that wraps another.

@@ -13,6 +13,7 @@ void share_registers(Kernel& kernel) {
   struct Life {
     size_t block = 0, last = 0;
     bool brief = false;
+    bool is_read = false;
     Slot slot = kNoSlot;
   };
   std::vector<Life> lives(kernel.registers);
@@ -29,7 +30,13 @@ void share_registers(Kernel& kernel) {
     if (instruction.guard != kNoSlot) touch(instruction.guard, false);
     for (size_t k = instruction.slots.size(); k-- > 0;) {
       touch(instruction.slots[k], k < instruction.results && instruction.guard == kNoSlot);
+      lives[instruction.slots[k]].is_read |= k >= instruction.results;
     }
+  }
+
+  for (Instruction& instruction : code) {
+    for (uint32_t k = 0; k < std::min(instruction.results, 32U); ++k)
+      instruction.unused |= lives[instruction.slots[k]].is_read ? 0 : 1U << k;
   }
 
   Slot used = 0;

@@ -77,15 +77,15 @@ class Pipeliner : public passes::ScopedMutator {
 Stmt as_async_copy(const Store& write, const Kernel& kernel) {
   Expr value = write.value;
   Expr is_present;
-  if (const Call* choice = as_call(value, Op::kIfThenElse);
-      choice && !choice->args[0].dtype().is_vector()) {
+  while (const Call* choice = as_call(value, Op::kIfThenElse)) {
+    if (choice->args[0].dtype().is_vector()) return {};
     const auto is_cleared = [](const Expr& arm) {
       const Expr lane = arm.as<Broadcast>() ? arm.as<Broadcast>()->value : arm;
       return is_zero(lane) && !(lane.as<FloatImm>() && std::signbit(lane.as<FloatImm>()->value));
     };
     const bool is_first = is_cleared(choice->args[2]);
     if (!is_first && !is_cleared(choice->args[1])) return {};
-    is_present = is_first ? choice->args[0] : logical_not(choice->args[0]);
+    is_present = logical_and(is_present, is_first ? choice->args[0] : logical_not(choice->args[0]));
     value = Expr(choice->args[is_first ? 1 : 2]);
   }
   const auto* read = value.as<Load>();

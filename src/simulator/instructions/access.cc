@@ -19,7 +19,23 @@ V load_bits(const std::byte* from, int bytes) {
 
 // In these, `count` is the number of elements and `mode` the `Use`.
 
+/// The compiler widens a load of three neighbours to four, so only what is used can be at fault.
+void load_used(Warp& warp, I instruction, int lane) {
+  const int count = instruction.count, width = instruction.type.bytes();
+  const Access access{warp, instruction, lane, static_cast<Use>(instruction.mode)};
+  const V address = warp.address(instruction, count, lane);
+  warp.machine->locate(access, instruction.space, address, width, count * width);
+  for (int k = 0; k < count; ++k) {
+    if ((instruction.unused >> k & 1) != 0) continue;
+    const std::byte* data =
+        warp.machine->read(access, instruction.space, address + V(k) * width, width);
+    warp.reg(instruction, k)[lane] = instruction.type.extend(load_bits(data, width));
+  }
+}
+
 void run_load(Warp& warp, I instruction, Lanes lanes) {
+  if (instruction.unused != 0)
+    return for_lanes(lanes, [&](int lane) { load_used(warp, instruction, lane); });
   const int count = instruction.count, width = instruction.type.bytes();
   const auto use = static_cast<Use>(instruction.mode);
   Machine& machine = *warp.machine;
