@@ -2,6 +2,7 @@
 // fault.
 #include "tilewright/tune/check.h"
 
+#include <cmath>
 #include <cstring>
 
 #include <gmock/gmock.h>
@@ -58,6 +59,30 @@ PrimFunc long_sum(const char* dtype, int length, const char* term, int lanes, in
         for l in range({0}):
             S[i] += P[i, l])",
                   lanes, dtype, stop, term));
+}
+
+TEST(Check, AcceptsTheTruncationOfMatrixInstructionsButNoDroppedTile) {
+  constexpr int kLength = 65536;
+  Checker checker =
+      checker_of(function("A: T.Buffer((65536,), 'float16'), S: T.Buffer((1,), 'float32')", R"(
+    S[0] = 0
+    for k in range(65536):
+        S[0] += T.Cast('float32', A[k]) * T.Cast('float32', A[k]))"));
+  const auto summing = [&](int stop) {
+    return verdict(checker, [&](const std::vector<Array>& arrays) {
+      float sum = 0;
+      for (int k = 0; k < stop; k += 4) {
+        double exact = sum;
+        for (const uint16_t bits : arrays[0].elements<uint16_t>().subspan(k, 4))
+          exact += from_half_bits(bits, kFloat16) * from_half_bits(bits, kFloat16);
+        sum = static_cast<float>(exact);
+        if (sum > exact) sum = std::nextafter(sum, 0.0F);
+      }
+      arrays[1].elements<float>()[0] = sum;
+    });
+  };
+  EXPECT_EQ(summing(kLength), "");
+  EXPECT_THAT(summing(kLength - 64), HasSubstr("not within"));
 }
 
 TEST(Check, AcceptsAnyOrderOfALongSumButNoDroppedTile) {
