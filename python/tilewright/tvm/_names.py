@@ -1,6 +1,6 @@
 """What each of TVM's modules holds, in every generation."""
 
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -18,7 +18,7 @@ def _take(source: object, names: str) -> Names:
 def _language(is_tirx: bool) -> Names:
     """Whatever else `T` provides, such as the maths functions."""
     builtin = _core.Builtin(is_tirx)
-    return {"__getattr__": lambda name: getattr(builtin, name)}
+    return {"__getattr__": cache(lambda name: getattr(builtin, name))}
 
 
 _NODES = {
