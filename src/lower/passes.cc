@@ -74,4 +74,16 @@ Stmt ScopedMutator::under(const Expr& condition, const Stmt& stmt) {
   return mutate(stmt);
 }
 
+std::vector<int64_t> integers_in(const Attribute& annotation, std::string_view key) {
+  const auto* list = std::get_if<std::vector<Attribute>>(&annotation.value);
+  std::vector<int64_t> numbers;
+  for (const Attribute& item : list ? *list : std::vector{annotation}) {
+    const auto* expr = std::get_if<Expr>(&item.value);
+    if (!expr || !as_int(*expr))
+      fail(ErrorKind::kProgram, "the annotation `{}` must be an integer or a list of them", key);
+    numbers.push_back(*as_int(*expr));
+  }
+  return numbers;
+}
+
 }  // namespace tilewright::passes

@@ -68,6 +68,12 @@ Stmt transpose_tiles(const Stmt& body);
 
 // Shared by the passes.
 
+/// On a block, and then on an `Allocate`: lists of a buffer's position, an axis, a factor and an
+/// offset. The axis's stride is to be that offset more than a multiple of the factor.
+inline constexpr const char* kStrideAlignments = "buffer_dim_align";
+/// The integers of an annotation that is a number or a list of numbers.
+std::vector<int64_t> integers_in(const Attribute& annotation, std::string_view key);
+
 /// The accesses under a statement, for each buffer.
 std::unordered_map<Buffer, std::vector<arith::Access>> accesses_by_buffer(Analyzer& analyzer,
                                                                           const Stmt& body);

@@ -24,6 +24,21 @@ struct Placement {
   }
 };
 
+Buffer with_aligned_strides(const Buffer& buffer, const Attribute& marks) {
+  BufferFields fields = *buffer;
+  fields.strides.resize(fields.shape.size());
+  Expr stride = constant(kInt64, 1);
+  for (auto axis = std::ssize(fields.shape); axis-- > 0;) {
+    for (const Attribute& mark : std::get<std::vector<Attribute>>(marks.value)) {
+      const std::vector<int64_t> entry = integers_in(mark, kStrideAlignments);
+      if (entry[1] == axis && entry[2] > 0) stride = stride + floormod(entry[3] - stride, entry[2]);
+    }
+    fields.strides[axis] = stride;
+    stride = stride * cast(kInt64, fields.shape[axis]);
+  }
+  return Buffer(std::move(fields));
+}
+
 class Placer : public Mutator {
  public:
   Placer(Analyzer& analyzer, const Stmt& body, int vector_bits, HomeRule rule)
@@ -50,7 +65,7 @@ class Placer : public Mutator {
     if (const auto* allocate = stmt.as<Allocate>()) {
       if (!accesses_.contains(allocate->buffer) && !viewed_.contains(allocate->buffer->data))
         return mutate(allocate->body);
-      const Placement* placement = plan(allocate->buffer);
+      const Placement* placement = plan(allocate->buffer, allocate->annotations);
       if (!placement) return descend(stmt);
       return placement->moves ? mutate(allocate->body)
                               : Allocate{placement->compact, mutate(allocate->body)};
@@ -72,7 +87,7 @@ class Placer : public Mutator {
 
  private:
   /// Null if the buffer must stay as it is. If it moves into a loop, that loop will allocate it.
-  const Placement* plan(const Buffer& buffer) {
+  const Placement* plan(const Buffer& buffer, const Attributes& annotations) {
     if (viewed_.contains(buffer->data)) return nullptr;
     if (std::ranges::any_of(accesses_.at(buffer), &Access::is_opaque)) return nullptr;
     const Home home = rule_(homes_, {buffer->scope, std::move(accesses_.at(buffer)), depth_});
@@ -93,6 +108,8 @@ class Placer : public Mutator {
       shape.back() = constant(kInt64, round_up(*length, least));
     }
     placement.compact = make_buffer(buffer->name, buffer->dtype, std::move(shape), home.scope);
+    if (const auto marks = annotations.find(kStrideAlignments); marks != annotations.end())
+      placement.compact = with_aligned_strides(placement.compact, marks->second);
     if (home.moves) arrivals_[home.loop()].push_back(placement.compact);
     return &placement;
   }

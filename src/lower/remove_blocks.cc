@@ -166,9 +166,25 @@ class BlockRemover : public Mutator {
     for (const MatchBuffer& match : block.matches) define_view(match, bindings);
     Stmt body =
         seq({block.init ? guarded(is_first, mutate(block.init)) : Stmt(), mutate(block.body)});
+    note_alignments(block);
     for (size_t i = block.allocations.size(); i-- > 0;)
-      body = Allocate{mutate(block.allocations[i]), body};
+      body = Allocate{mutate(block.allocations[i]), body, alignments_[block.allocations[i]]};
     return guarded(predicate, with_bindings(bindings, body));
+  }
+
+  /// `storage_align` marks the block that writes a buffer, and the marks move to its allocation.
+  void note_alignments(const Block& block) {
+    using List = std::vector<Attribute>;
+    const auto found = block.annotations.find(kStrideAlignments);
+    const List* entries =
+        found == block.annotations.end() ? nullptr : std::get_if<List>(&found->second.value);
+    for (size_t i = 0; entries && i < entries->size(); ++i) {
+      const std::vector<int64_t> entry = integers_in((*entries)[i], kStrideAlignments);
+      if (entry.size() != 4 || entry[0] < 0 || entry[0] >= std::ssize(block.writes)) continue;
+      Attributes& marks = alignments_[block.writes[entry[0]].buffer];
+      std::get<List>(marks.try_emplace(kStrideAlignments, Attribute{List()}).first->second.value)
+          .push_back((*entries)[i]);
+    }
   }
 
   struct View {
@@ -179,6 +195,7 @@ class BlockRemover : public Mutator {
   Analyzer& analyzer_;
   VarMap values_;
   BufferMap buffers_;
+  std::unordered_map<Buffer, Attributes> alignments_;
   std::unordered_map<Buffer, View> views_;
 };
 

@@ -1,6 +1,7 @@
 // The primitives that send a buffer's elements, or a block's instances, through an index map.
 #include "tilewright/arith/block_regions.h"
 #include "tilewright/ir/equal.h"
+#include "tilewright/ir/widen.h"
 #include "tilewright/schedule/primitives.h"
 #include "tilewright/schedule/regions.h"
 
@@ -265,7 +266,12 @@ void transform_block_layout(State& state, const BlockAt& block, const IndexMap& 
   require_independent_instances(block);
   require_commutative(block, /*is_shuffled=*/true);
   const IndexMap inverse = or_refuse([&] { return map.inverse(domains); });
-  const std::vector<Range> box = or_refuse([&] { return map.map_ranges(domains); });
+  std::vector<Range> box = or_refuse([&] { return map.map_ranges(domains); });
+  // A fused axis counts in int64 if its extent may pass 2^31, as a fused loop does.
+  for (Range& span : box) {
+    if (!block.context().bounds(span.extent).within(INT32_MIN, INT32_MAX))
+      span = {widen_index(cast(kInt64, span.min)), widen_index(span.extent)};
+  }
 
   Nest nest;
   std::vector<Expr> axes;

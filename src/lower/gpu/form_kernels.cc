@@ -34,6 +34,13 @@ std::vector<Expr> header_of(const Stmt& stmt) {
                     [](const auto&) { return Exprs{}; });
 }
 
+/// Fusing makes names that would fill the lines of the source.
+std::string name_for(const For& loop) {
+  if (loop.var.name().find("fused") == std::string::npos) return loop.var.name();
+  return (loop.thread.starts_with("block") ? "block_" : "thread_") +
+         loop.thread.substr(loop.thread.size() - 1);
+}
+
 /// Merges the bound loops of one kernel.
 class Unifier : public Mutator {
  public:
@@ -128,7 +135,7 @@ class Unifier : public Mutator {
               loop.var.name(), loop.thread);
     }
     ThreadAxis& known = axes_[axis];
-    if (!known.var) known = {Var(loop.var.name(), kInt64), loop.extent};
+    if (!known.var) known = {Var(name_for(loop), kInt64), loop.extent};
     if (!analyzer_.proves_equal(known.extent, loop.extent)) {
       fail_at(loop.span, ErrorKind::kProgram, "{} is bound to extents {} and {} in one kernel",
               loop.thread, to_script(cast(kInt32, known.extent)),

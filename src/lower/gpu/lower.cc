@@ -20,6 +20,26 @@ Stmt lower_thread(Analyzer& analyzer, Stmt body, Kernel& kernel) {
   return body;
 }
 
+/// A grid has few blocks along y and z. If those may not be enough, x counts them all.
+void fold_grid(Analyzer& analyzer, Kernel& kernel) {
+  const auto fits = [&](size_t axis) {
+    return analyzer.proves(le(kernel.grid[axis].extent, kernel.gpu.grid_limit[axis]));
+  };
+  if (fits(1) && fits(2)) return;
+  ThreadAxis all{Var("block", kInt64), constant(kInt64, 1)};
+  Expr rest = cast(kUInt32, all.var);
+  passes::Bindings bindings;
+  for (ThreadAxis& axis : kernel.grid) {
+    const Expr extent = cast(kUInt32, axis.extent);
+    if (axis.var) bindings.emplace_back(axis.var, cast(kInt64, floormod(rest, extent)));
+    rest = floordiv(rest, extent);
+    all.extent = all.extent * maximum(axis.extent, 0);
+    axis = {{}, constant(kInt64, 1)};
+  }
+  kernel.grid[0] = all;
+  kernel.body = passes::with_bindings(bindings, kernel.body);
+}
+
 void lower_kernel(Analyzer& analyzer, Kernel& kernel) {
   const Analyzer::Scope scope(analyzer);
   for (const auto& axes : {kernel.grid, kernel.block}) {
@@ -30,6 +50,7 @@ void lower_kernel(Analyzer& analyzer, Kernel& kernel) {
   kernel.body = lower_thread(analyzer, kernel.body, kernel);
   const SharedLayout layout = lay_out_shared_memory(analyzer, kernel);
   kernel.body = plan_barriers(analyzer, kernel, layout);  // On the final addresses.
+  fold_grid(analyzer, kernel);
 }
 
 void lower_callees(const Stmt& body, const Job& job) {

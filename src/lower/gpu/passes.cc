@@ -55,16 +55,8 @@ Stmt bound_loop(const Var& var, const Expr& extent, size_t axis, Stmt body) {
 
 std::vector<int64_t> integers_in(const Attributes& annotations, const std::string& key) {
   const auto found = annotations.find(key);
-  if (found == annotations.end()) return {};
-  const auto* list = std::get_if<std::vector<Attribute>>(&found->second.value);
-  std::vector<int64_t> numbers;
-  for (const Attribute& item : list ? *list : std::vector{found->second}) {
-    const auto* expr = std::get_if<Expr>(&item.value);
-    if (!expr || !as_int(*expr))
-      fail(ErrorKind::kProgram, "the annotation `{}` must be an integer or a list of them", key);
-    numbers.push_back(*as_int(*expr));
-  }
-  return numbers;
+  return found == annotations.end() ? std::vector<int64_t>()
+                                    : passes::integers_in(found->second, key);
 }
 
 std::vector<Var> free_variables(const Stmt& stmt) {

@@ -155,7 +155,9 @@ std::optional<Product> Product::of(const Schedule& sch, const Group& group) {
   for (size_t i = 0; i < nest.inputs.size(); ++i) {
     const Operand& input = nest.inputs[i];
     const auto is_term = [&](const Digit& digit) { return moves_with(nest, input, digit); };
-    if (((moved[kM] | moved[kN]) >> i % 64 & 1) == 0 ||
+    const auto has_term = [&](const Index& index) { return is_term(index.digits[0]); };
+    if (!std::ranges::all_of(product.outer_terms, has_term) ||
+        ((moved[kM] | moved[kN]) >> i % 64 & 1) == 0 ||
         std::ranges::none_of(product.indices[kK].digits, is_term))
       return std::nullopt;
     const Role side = (moved[kM] >> i % 64 & 1) != 0 ? kM : kN;

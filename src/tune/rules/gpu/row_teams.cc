@@ -297,7 +297,7 @@ class Builder {
   }
 
   void bind_rows(const Loops& rows) {
-    LoopRV grid = row_ = fuse(sch_, rows);
+    LoopRV grid = row_ = fuse_grid(sch_, rows);
     if (plan_.rows > 1) {
       const Loops parts = split(sch_, row_, {plan_.rows});
       grid = parts[0];

@@ -156,6 +156,7 @@ class Builder {
       posted = *sch_.cache_write(product_, 0, "local");
     }
     for (size_t i = 0; i < blocks.copies.size(); ++i) {
+      lay_out(blocks.copies[i], problem_.product.factors[i]);
       const Buffer tile = sch_.get(blocks.copies[i]).writes[0].buffer;
       fragments_.push_back(cache_read(sch_, product_, tile, "local"));
     }
@@ -178,7 +179,7 @@ class Builder {
     const Loops n = split(sch_, outer.end()[-1], {plan_.sides[kN].tile()});
     outer.resize(outer.size() - 2);
     *sch_.reorder({m[0], n[0], m[1], n[1]});
-    grid_ = fuse(sch_, joined({outer, {m[0], n[0]}}));
+    grid_ = fuse_grid(sch_, joined({outer, {m[0], n[0]}}));
     bind(sch_, grid_, "blockIdx.x");
     return {m[1], n[1]};
   }
@@ -243,32 +244,33 @@ class Builder {
     return k[0];
   }
 
-  void fetch(const BlockRV& copy, const Product::Factor& factor, const LoopRV& step) {
-    *sch_.compute_at(copy, step, true, -2, kExtended);
-    const Loops own = loops_inside(sch_, copy, step);
-    const size_t rank = own.size(), k = rank - 1;
-    const size_t side = position_of_side(copy);
-    Loops order = own;
-    if (factor.dense != kK)
-      std::rotate(order.begin() + static_cast<ptrdiff_t>(side),
-                  order.begin() + static_cast<ptrdiff_t>(side) + 1, order.end());
-    *sch_.reorder(order);
-    spread(sch_, order, plan_.threads(), plan_.copy_width(factor));
-    const bool keeps_k_last = plan_.sides[factor.side].keeps_k_last;
-    if (!keeps_k_last) {
+  /// The position of M or N among the axes of a copy.
+  size_t side_of(const BlockRV& copy) const {
+    const Block& block = sch_.get(copy);
+    return block.iters.size() - 2 - problem_.product.outer_terms.size();
+  }
+
+  void lay_out(const BlockRV& copy, const Product::Factor& factor) {
+    const auto transpose = [&](std::vector<Expr> indices) {
+      std::swap(indices[side_of(copy)], indices.back());
+      return indices;
+    };
+    if (!plan_.sides[factor.side].keeps_k_last)
       *sch_.transform_layout(copy, write_buffer(0),
-                             IndexMap::from(rank, [&](std::vector<Expr> indices) {
-                               std::swap(indices[side], indices[k]);
-                               return indices;
-                             }));
-    }
+                             IndexMap::from(sch_.get(copy).iters.size(), transpose));
     // Rows of an odd number of vectors start in different banks.
     const int64_t vector = kVectorBytes / factor.buffer->dtype.bytes();
     if (factor.dense == kK) *sch_.run("storage_align", copy, 0, -2, 2 * vector, vector);
   }
 
-  size_t position_of_side(const BlockRV& copy) const {
-    return sch_.get(copy).iters.size() - 2 - problem_.product.outer_terms.size();
+  void fetch(const BlockRV& copy, const Product::Factor& factor, const LoopRV& step) {
+    *sch_.compute_at(copy, step, true, -2, kExtended);
+    Loops order = loops_inside(sch_, copy, step);
+    if (factor.dense != kK) {
+      std::swap(order[side_of(copy)], order.back());
+      *sch_.reorder(order);
+    }
+    spread(sch_, order, plan_.threads(), plan_.copy_width(factor));
   }
 
   Schedule& sch_;

@@ -42,6 +42,18 @@ void bind(Schedule& sch, const LoopRV& loop, const std::string& axis) {
   *sch.bind(loop, axis, kExtended);
 }
 
+LoopRV fuse_grid(Schedule& sch, Loops loops) {
+  Loops runs;
+  while (!loops.empty()) {
+    auto first = loops.end() - 1;
+    while (first != loops.begin() && (runs.size() == 2 || as_int(sch.get(*first).extent))) --first;
+    runs.push_back(fuse(sch, {first, loops.end()}));
+    loops.erase(first, loops.end());
+  }
+  for (size_t i = 1; i < runs.size(); ++i) bind(sch, runs[i], i == 1 ? "blockIdx.y" : "blockIdx.z");
+  return runs[0];
+}
+
 int read_index(const Schedule& sch, const BlockRV& block, const Buffer& buffer) {
   const std::vector<BufferRegion>& reads = sch.get(block).reads;
   return static_cast<int>(std::ranges::find(reads, buffer, &BufferRegion::buffer) - reads.begin());

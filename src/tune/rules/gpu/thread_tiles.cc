@@ -363,11 +363,11 @@ class Tiler {
     roles.spatial.push_back(along[0]);
     *sch_.reorder(joined({roles.spatial, threads, tile}));
     if (is_square) {
-      grid_ = fuse(sch_, roles.spatial);
+      grid_ = fuse_grid(sch_, roles.spatial);
       thread_ = fuse(sch_, threads);
     } else {
-      const Loops parts =
-          split(sch_, fuse(sch_, joined({roles.spatial, threads})), {plan_.repeats, plan_.threads});
+      const Loops parts = split(sch_, fuse_grid(sch_, joined({roles.spatial, threads})),
+                                {plan_.repeats, plan_.threads});
       grid_ = parts[0];
       thread_ = parts[2];
       unroll(sch_, {parts[1]});
