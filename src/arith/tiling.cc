@@ -89,8 +89,9 @@ bool have_separate_tiles(Analyzer& analyzer, std::span<const Access* const> acce
     }
   }
 
+  // The ranges of one access's inner loops may narrow the outer ones, but not for the others.
   const Analyzer::Scope scope(analyzer);
-  bind_loops(analyzer, first);
+  for (size_t i = 0; i < depth; ++i) analyzer.bind(first.loops[i].var, first.loops[i].range);
 
   std::vector<Term> digits;
   for (Axis& axis : axes) {

@@ -70,8 +70,17 @@ std::vector<Range> Homes::part_in(const Home& home) const {
   std::vector<Range> part = footprint(analyzer_, home.accesses, home.loop()).ranges;
   const Analyzer::Scope scope(analyzer_);
   for (size_t i = 0; i < home.depth; ++i) analyzer_.bind(first.loops[i].var, first.loops[i].range);
-  for (size_t axis = 0; axis < part.size(); ++axis)
+  for (size_t axis = 0; axis < part.size(); ++axis) {
     part[axis] = compact_range(analyzer_, part[axis], first.buffer->shape[axis]);
+    // The size of a GPU's buffer is fixed before its kernel starts.
+    const auto is_launch = [&](const arith::Iterator& outer) {
+      return loop(outer.var) && loop(outer.var)->kind == LoopKind::kThreadBinding;
+    };
+    const auto inside = std::ranges::find_if(first.loops, is_launch);
+    if (std::any_of(inside, first.loops.end(),
+                    [&](const auto& outer) { return uses(part[axis].extent, outer.var); }))
+      part[axis] = range(first.buffer->shape[axis]);
+  }
   return part;
 }
 

@@ -107,7 +107,9 @@ class Placer : public Mutator {
           std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(*length, 1, lanes))));
       shape.back() = constant(kInt64, round_up(*length, least));
     }
-    placement.compact = make_buffer(buffer->name, buffer->dtype, std::move(shape), home.scope);
+    BufferFields fields = *make_buffer(buffer->name, buffer->dtype, std::move(shape), home.scope);
+    fields.data = buffer->data;
+    placement.compact = Buffer(std::move(fields));
     if (const auto marks = annotations.find(kStrideAlignments); marks != annotations.end())
       placement.compact = with_aligned_strides(placement.compact, marks->second);
     if (home.moves) arrivals_[home.loop()].push_back(placement.compact);

@@ -49,6 +49,9 @@ struct Instruction {
   bool guard_negated = false;
   Flow flow = Flow::kNext;
   Gather gather = Gather::kNone;
+  /// Whether it only computes each lane's results from that lane's operands.
+  bool is_pure = false;
+  bool is_select = false;
   /// These two may touch the registers of a `wgmma` that is in flight.
   bool is_move = false, is_product = false;
   uint32_t target = 0;

@@ -208,10 +208,14 @@ class Inliner {
 
   void decode(const Statement& statement) {
     Decoder decoder(*this, statement);
-    decoder.require(decode_flow(decoder) || decode_move(decoder) || decode_access(decoder) ||
-                    decode_floating(decoder) || decode_integer(decoder) ||
-                    decode_collective(decoder) || decode_barrier(decoder) || decode_copy(decoder) ||
-                    decode_matrix(decoder));
+    const size_t first = kernel.code.size();
+    if (decode_move(decoder) || decode_floating(decoder) || decode_integer(decoder)) {
+      for (size_t i = first; i < kernel.code.size(); ++i) kernel.code[i].is_pure = true;
+    } else {
+      decoder.require(decode_flow(decoder) || decode_access(decoder) ||
+                      decode_collective(decoder) || decode_barrier(decoder) ||
+                      decode_copy(decoder) || decode_matrix(decoder));
+    }
     decoder.finish();
   }
 
@@ -390,6 +394,7 @@ Slot Decoder::value(const Operand& operand) {
   inliner_.kernel.code.push_back({.run = run_add,
                                   .slots = {sum, slot, constant(operand.bits + operand.negated)},
                                   .results = 1,
+                                  .is_pure = true,
                                   .line = next.line});
   return sum;
 }

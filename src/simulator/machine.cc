@@ -247,6 +247,7 @@ int64_t Machine::run_path(Warp& warp, size_t which, uint32_t meeting, int64_t bu
   while (pc < meeting && steps < budget) {
     const Instruction& instruction = kernel.code[pc];
     const Lanes active = lanes_active(warp, instruction, lanes);
+    if (!warp.undefined.empty()) check_defined(warp, instruction, lanes);
     if (active == 0) {
       ++pc;
     } else if (instruction.flow == Flow::kNext) {
@@ -294,6 +295,25 @@ void Machine::check_awaited(Warp& warp, const Instruction& instruction, Lanes la
           "the result of a wgmma is read before wgmma.wait_group has waited for it");
   }
   for (size_t i = 0; i < instruction.results; ++i) warp.awaited[instruction.slots[i]] = group;
+}
+
+void Machine::check_defined(Warp& warp, const Instruction& instruction, Lanes lanes) const {
+  const Lanes active = lanes_active(warp, instruction, lanes);
+  const Slots& slots = instruction.slots;
+  Lanes undefined = 0;
+  for (size_t i = instruction.results; i < slots.size(); ++i) undefined |= warp.undefined[slots[i]];
+  if (instruction.is_select) {
+    const Lanes first = lanes_where(warp.reg(instruction, 3));
+    undefined = warp.undefined[slots[3]] | (warp.undefined[slots[1]] & first) |
+                (warp.undefined[slots[2]] & ~first);
+  }
+  const Lanes misused =
+      (instruction.is_pure ? 0 : undefined & active) |
+      (instruction.guard == kNoSlot ? 0 : warp.undefined[instruction.guard] & lanes);
+  if (misused != 0)
+    fault(warp, instruction, std::countr_zero(misused), "this uses a {}", warp.undefined_source);
+  for (size_t i = 0; i < instruction.results; ++i)
+    warp.undefined[slots[i]] = (warp.undefined[slots[i]] & ~active) | (undefined & active);
 }
 
 void Machine::retire(Warp& warp, const Instruction& instruction) {

@@ -119,6 +119,10 @@ struct Warp {
   /// The lanes that have written shared memory since their last proxy fence.
   Lanes unfenced = 0;
   std::array<Thread, kWarpSize> threads;
+  /// For each register, the lanes whose value comes from unwritten shared memory. The compiler
+  /// loads ahead of the tests that guard a load, so only using such a value is a fault.
+  std::vector<Lanes> undefined;
+  std::string undefined_source;
   /// The generations at which it arrived.
   uint32_t barrier_ticket = 0, cluster_ticket = 0;
 
@@ -164,6 +168,8 @@ struct Place {
   uint64_t address;
 };
 
+enum class Unwritten : uint8_t { kNone, kSome, kAll };
+
 class Machine {
  public:
   Machine(const Kernel& kernel, const Launch& launch);
@@ -171,8 +177,9 @@ class Machine {
 
   /// Checks bounds and alignment.
   Place locate(const Access& access, Space space, uint64_t address, int bytes, int alignment);
-  /// Checks for races, and records the access. `value` is what a write is about to store.
-  void track(const Access& access, const Place& place, int bytes, const void* value = nullptr);
+  /// Checks for races, and records the access. `value` is what a write is about to store. It
+  /// returns how much of the shared memory that a `kLoad` reads is unwritten.
+  Unwritten track(const Access& access, const Place& place, int bytes, const void* value = nullptr);
   const std::byte* read(const Access& access, Space space, uint64_t address, int bytes) {
     const Place place = locate(access, space, address, bytes, bytes);
     track(access, place, bytes);
@@ -211,6 +218,7 @@ class Machine {
   int64_t run_warp(Warp& warp);
   int64_t run_path(Warp& warp, size_t which, uint32_t meeting, int64_t budget);
   void check_awaited(Warp& warp, const Instruction& instruction, Lanes lanes) const;
+  void check_defined(Warp& warp, const Instruction& instruction, Lanes lanes) const;
   void retire(Warp& warp, const Instruction& instruction);
   [[noreturn]] void report_deadlock() const;
 

@@ -177,15 +177,15 @@ void Machine::report_race(const Access& access, const Place& place, const Stamp&
         describe(other.agent, other.lane, other.cluster));
 }
 
-void Machine::track(const Access& access, const Place& place, int bytes, const void* value) {
-  if (place.region == nullptr) return;
+Unwritten Machine::track(const Access& access, const Place& place, int bytes, const void* value) {
+  if (place.region == nullptr) return Unwritten::kNone;
   Region& region = *place.region;
   Warp& warp = access.warp;
   const Use use = access.use;
   const bool shared = region.block != nullptr;
   const uint64_t first = (place.address - region.begin) >> region.grain_bits;
   const uint64_t last = (place.address - region.begin + bytes - 1) >> region.grain_bits;
-  if (use == Use::kConstantRead && !region.pages[first / Region::kPage]) return;
+  if (use == Use::kConstantRead && !region.pages[first / Region::kPage]) return Unwritten::kNone;
   if (shared && is_write(use) && access.agent == 0) warp.unfenced |= Lanes{1} << access.lane;
   const Stamp stamp{cluster,
                     access.agent != 0 ? access.time : warp.now,
@@ -196,13 +196,17 @@ void Machine::track(const Access& access, const Place& place, int bytes, const v
   const auto conflicts = [&](const Stamp& earlier) {
     return !is_ordered(access, earlier, region) && !(is_atomic(use) && is_atomic(earlier.use));
   };
+  uint64_t unwritten = 0;
   for (uint64_t index = first; index <= last; ++index) {
     Cell& cell = region.cell(index);
     const Stamp& write = cell.write;
     const bool written = shared ? write.cluster == cluster : write.cluster != 0;
     if (shared && !written && use <= Use::kAtomic) {
-      fault(warp, access.instruction, access.lane, "read of unwritten shared memory at {}",
-            name_of(place));
+      warp.undefined_source = fmt::format("read of unwritten shared memory at {}", name_of(place));
+      if (use != Use::kLoad)
+        fault(warp, access.instruction, access.lane, "{}", warp.undefined_source);
+      warp.undefined_source += fmt::format(", at PTX line {}", stamp.line);
+      ++unwritten;
     }
     if (!is_write(use)) {
       const bool agreed =
@@ -243,6 +247,9 @@ void Machine::track(const Access& access, const Place& place, int bytes, const v
     cell.write = stamp;
     if (use == Use::kWrite) cell.write.use = Use::kAgreedWrite;
   }
+  return unwritten == 0             ? Unwritten::kNone
+         : unwritten > last - first ? Unwritten::kAll
+                                    : Unwritten::kSome;
 }
 
 }  // namespace tilewright::simulator

@@ -46,6 +46,7 @@ class Clock {
 
 enum class Use : uint8_t {
   kRead,
+  kLoad,          // By `ld`, whose result is followed through the registers.
   kConstantRead,  // Through the cache that assumes no writes.
   kAsyncRead,
   kAtomicRead,

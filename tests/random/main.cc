@@ -51,6 +51,8 @@ std::string crash_note;
 
 class Runner {
  public:
+  explicit Runner(std::vector<Target> targets) : targets_(std::move(targets)) {}
+
   /// Returns false, having printed a small reproducer, if something is wrong.
   bool run(Case test) {
     std::optional<std::string> report = failure(test, counts_);
@@ -118,27 +120,28 @@ class Runner {
     const Target& target = targets_[test.seed % kSchedulesPerProgram % targets_.size()];
     std::optional<Schedule> sch;
     const auto describe = [&](std::string_view problem) {
-      return fmt::format("FAILED --seed {} on {}{}: {}\n\n{}\n{}\n", test.seed, target.cpu,
-                         test.uses_rules ? ", by the rules" : "", problem, program.text,
-                         sch ? sch->trace().simplified().python() : "");
+      return fmt::format("FAILED --seed {} on {}{}: {}\n\n{}\n{}\n", test.seed,
+                         target.description(), test.uses_rules ? ", by the rules" : "", problem,
+                         program.text, sch ? sch->trace().simplified().python() : "");
     };
     try {
       crash_note = describe("scheduling crashed or hung");
-      const Oracle oracle(program, test.seed);
+      const Oracle oracle(program, test.seed, target.gpu.has_value());
       sch = test.uses_rules ? by_rules(oracle.module(), target, test.seed)
                             : Schedule(oracle.module(), test.seed);
       sch->verify_each_step(true);
-      for (const uint64_t step : test.steps) random_step(*sch, step, counts.tallies);
+      for (const uint64_t step : test.steps)
+        random_step(*sch, step, target.gpu.has_value(), counts.tallies);
       crash_note = describe("checking crashed or hung");
       ++(test.uses_rules ? counts.by_rules : counts.random);
-      counts.compiled += oracle.check(*sch, target) ? 1 : 0;
+      counts.compiled += oracle.check(*sch, target, test.uses_rules) ? 1 : 0;
       return std::nullopt;
     } catch (const std::exception& error) {
       return describe(error.what()) + (sch ? to_script(sch->func()) : "");
     }
   }
 
-  std::vector<Target> targets_ = runnable_targets();
+  std::vector<Target> targets_;
   Counts counts_;
 };
 
@@ -161,6 +164,7 @@ int main(int argc, char** argv) {
   int max_failures = 1;
   unsigned hang_seconds = 60;
   bool skips_rules = false;
+  bool uses_cuda = false;
   CLI::App app("Checks random schedules of random programs.");
   app.add_option("--seed", first, "The first schedule's seed. The others follow it");
   app.add_option("--count", count, "How many random schedules to check");
@@ -169,9 +173,10 @@ int main(int argc, char** argv) {
   app.add_option("--max-failures", max_failures, "Stop after this many failures");
   app.add_option("--hang-seconds", hang_seconds, "Give up on a schedule that takes this long");
   app.add_flag("--no-rules", skips_rules, "Leave out the automatic scheduler");
+  app.add_flag("--cuda", uses_cuda, "Bind loops to threads, and run on a device or the simulator");
   CLI11_PARSE(app, argc, argv);
 
-  Runner runner;
+  Runner runner(uses_cuda ? std::vector{Target::parse("cuda")} : runnable_targets());
   register_intrinsics();
   report_crashes();
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);

@@ -15,8 +15,6 @@
 namespace tilewright::random {
 namespace {
 
-/// In elements. It is odd, so that an operand has no more than its natural alignment.
-constexpr int64_t kGuard = 67;
 /// Repeated, this byte is a large, finite value in every type.
 constexpr int kPoison = 0x7b;
 
@@ -35,36 +33,40 @@ void require_equal(const Module& a, const Module& b, std::string_view what) {
 
 }  // namespace
 
-Oracle::Oracle(const Program& program, uint64_t seed)
-    : module_(parse_module(program.text)), operands_(program.operands) {
+Oracle::Oracle(const Program& program, uint64_t seed, bool is_for_gpu)
+    : guard_(seed % 4 == 0 || !is_for_gpu ? 67 : 64),
+      module_(parse_module(program.text)),
+      operands_(program.operands) {
   Dice dice(seed);
   const int64_t highest = dice.percent(10) ? -1 : kInputBound;
   for (const Operand& operand : operands_) {
     int64_t size = 1;
     for (const int64_t extent : operand.shape) size *= extent;
     const runtime::Array& array =
-        initial_.emplace_back(operand.dtype, std::vector{size + 2 * kGuard});
+        initial_.emplace_back(operand.dtype, std::vector{size + 2 * guard_});
     std::memset(array.data(), kPoison, array.bytes());
     for (int64_t i = 0; operand.is_input && i < size; ++i) {
       const Scalar value{.i = dice.between(-kInputBound, highest)};
-      write_scalar(element(array, kGuard + i), operand.dtype,
+      write_scalar(element(array, guard_ + i), operand.dtype,
                    convert(value, kInt64, operand.dtype));
     }
   }
   expected_ = run([&](auto arguments) { interpret(module_, "main", arguments); });
 }
 
-Oracle::Arrays Oracle::run(FunctionRef<void(std::span<const runtime::Argument>)> f) const {
+Oracle::Arrays Oracle::run(FunctionRef<void(std::span<const runtime::Argument>)> f,
+                           DLDevice device) const {
   Arrays arrays;
   std::vector<runtime::Layout> layouts;
   layouts.reserve(operands_.size());
   std::vector<runtime::Argument> arguments;
   for (size_t i = 0; i < operands_.size(); ++i) {
-    arrays.push_back(initial_[i].clone());
+    arrays.push_back(runtime::Array::copy_of(initial_[i].tensor(), device));
     layouts.push_back({operands_[i].dtype, operands_[i].shape});
-    arguments.emplace_back(layouts[i].tensor_at(element(arrays[i], kGuard)));
+    arguments.emplace_back(layouts[i].tensor_at(element(arrays[i], guard_), device));
   }
   f(arguments);
+  for (runtime::Array& array : arrays) array = array.on(runtime::kHost);
   return arrays;
 }
 
@@ -75,12 +77,12 @@ void Oracle::compare(const Arrays& actual, std::string_view who) const {
       if (value_at(actual[i], k) == value_at(expected_[i], k))
         continue;  // The two zeros are equal.
       fail(ErrorKind::kInternal, "{} gives {} for {} at element {} of operand {}", who,
-           value_at(actual[i], k), value_at(expected_[i], k), k - kGuard, i);
+           value_at(actual[i], k), value_at(expected_[i], k), k - guard_, i);
     }
   }
 }
 
-bool Oracle::check(const Schedule& sch, const Target& target) const {
+bool Oracle::check(const Schedule& sch, const Target& target, bool must_compile) const {
   verify(sch.mod());
   require_equal(sch.mod(), parse_module(to_script(sch.mod())), "the printed program");
   for (const Trace& trace : {sch.trace(), Trace::from_json(sch.trace().json())}) {
@@ -90,13 +92,23 @@ bool Oracle::check(const Schedule& sch, const Target& target) const {
   }
   compare(run([&](auto arguments) { interpret(sch.mod(), "main", arguments); }), "the interpreter");
 
-  bool is_for_gpu = false;
-  for_each<For>(sch.func()->body, [&](const For& loop) {
-    is_for_gpu = is_for_gpu || loop.kind == LoopKind::kThreadBinding;
-  });
-  if (is_for_gpu) return false;
-  const Kernel kernel = compile(sch, {.target = target});
-  compare(run([&](auto arguments) { kernel.executable().call(arguments); }), "the kernel");
+  bool is_bound = false;
+  for_each<For>(sch.func()->body,
+                [&](const For& loop) { is_bound |= loop.kind == LoopKind::kThreadBinding; });
+  if (is_bound && !target.gpu) return false;
+  std::optional<Kernel> kernel;
+  try {
+    kernel = compile(sch, {.target = target});
+  } catch (const Error& error) {
+    const bool is_refusal = error.kind() == ErrorKind::kProgram &&
+                            !error.message().starts_with("NVRTC") &&
+                            error.message().find("no value here") == std::string::npos;
+    if (!target.gpu || must_compile || !is_refusal) throw;
+    return false;
+  }
+  compare(run([&](auto arguments) { kernel->executable().call(arguments); },
+              target.gpu ? DLDevice{kDLCUDA, 0} : runtime::kHost),
+          "the kernel");
   return true;
 }
 

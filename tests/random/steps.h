@@ -19,6 +19,6 @@ void register_intrinsics();
 
 /// Draws a primitive, and arguments for it until it accepts some or a few draws have failed. Any
 /// error but a refusal is thrown, and so is a refusal that changed the schedule.
-void random_step(Schedule& sch, uint64_t seed, Tallies& tallies);
+void random_step(Schedule& sch, uint64_t seed, bool is_for_gpu, Tallies& tallies);
 
 }  // namespace tilewright::random

@@ -44,10 +44,12 @@ std::string name_for(const For& loop) {
 /// Merges the bound loops of one kernel.
 class Unifier : public Mutator {
  public:
-  Unifier(Analyzer& analyzer, const Stmt& kernel) : analyzer_(analyzer) {
-    const std::vector<Var> outside = free_variables(kernel);
+  Unifier(Analyzer& analyzer, const Stmt& kernel)
+      : analyzer_(analyzer), free_(free_variables(kernel)) {
+    const auto ends_thread = [](const Jump& jump) { return jump.kind == JumpKind::kThreadReturn; };
+    if (contains<Jump>(kernel, ends_thread)) diverges_.set();
     for_each<For>(kernel, [&](const For& loop) {
-      if (const auto axis = axis_of(loop)) add_axis(*axis, loop, outside);
+      if (const auto axis = axis_of(loop)) add_axis(*axis, loop);
     });
     if (!axes_[0].var) axes_[0] = {Var("block", kInt64), constant(kInt64, 1)};
   }
@@ -62,11 +64,13 @@ class Unifier : public Mutator {
     for (const auto& [data, use] : uses_) {
       if (!use.is_written) continue;
       if ((use.differs_on & kThreadAxes).any()) exchanged.push_back({Expr(data)});
-      if ((use.differs_on & ~kThreadAxes).any()) require_blocks_apart(outer, data);
+      if (use.is_global && (use.differs_on & ~kThreadAxes).any()) require_blocks_apart(outer, data);
     }
     outer.annotations = std::move(annotations_);
     outer.annotations[kExchanged] = {std::move(exchanged)};
-    return outer;
+    Stmt launch = std::move(outer);
+    for (const Buffer& buffer : outside_) launch = Allocate{buffer, launch};
+    return launch;
   }
 
   using Mutator::mutate;
@@ -81,27 +85,23 @@ class Unifier : public Mutator {
   }
 
   Stmt mutate(const Stmt& stmt) override {
+    const AxisSet outer = std::exchange(diverges_, diverges_ | axes_in(header_of(stmt)));
+    Stmt result = unify(stmt);
+    diverges_ = outer;
+    return result;
+  }
+
+ private:
+  Stmt unify(const Stmt& stmt) {
     return stmt.match([&](const For& node) { return axis_of(node) ? merge(node) : repeat(stmt); },
                       [&](const While&) { return repeat(stmt); },
-                      [&](const Store& node) {
-                        const std::string& scope = mutate(node.buffer)->scope;
-                        note(node.buffer, true);
-                        if (is_private(scope)) return descend(stmt);
-                        return once(descend(stmt), is_shared(scope) ? kThreadAxes : ~AxisSet());
-                      },
+                      [&](const Store& node) { return write(stmt, node); },
                       [&](const Evaluate& node) {
                         const bool calls =
                             as_call(node.value, Op::kExtern) || as_call(node.value, Op::kFunction);
-                        return calls ? once(descend(stmt), ~AxisSet()) : descend(stmt);
+                        return calls ? once(descend(stmt), missing()) : descend(stmt);
                       },
-                      [&](const Allocate& node) {
-                        if (is_global(node.buffer->scope)) {
-                          BufferFields fields = *mutate(node.buffer);
-                          fields.scope = (missing() & kThreadAxes).any() ? "shared" : "local";
-                          rescoped_[node.buffer] = Buffer(std::move(fields));
-                        }
-                        return descend(stmt);
-                      },
+                      [&](const Allocate& node) { return allocate(stmt, node); },
                       [&](const Jump& node) {
                         if (node.kind == JumpKind::kReturn)
                           fail(ErrorKind::kProgram,
@@ -114,22 +114,21 @@ class Unifier : public Mutator {
                       [&](const auto&) { return descend(stmt); });
   }
 
- private:
   /// One run of a bound loop, among the others of its axis.
   struct Nest {
     Var var;
     bool repeats = false;
   };
-  /// How the kernel uses a global buffer.
+  /// How the kernel uses a buffer. One that is not global yet may have to become so.
   struct Uses {
     std::array<Var, kAxes> nests;
     AxisSet differs_on;  // The axes on which one element may be touched in two runs of a loop.
     bool is_written = false;
+    bool is_global = false;
   };
 
-  void add_axis(size_t axis, const For& loop, const std::vector<Var>& outside) {
-    const auto is_outside = [&](const Var& var) { return std::ranges::count(outside, var) > 0; };
-    if (loop.extent.reads_memory() || !std::ranges::all_of(vars_in(loop.extent), is_outside)) {
+  void add_axis(size_t axis, const For& loop) {
+    if (!is_known_at_launch(loop.extent)) {
       fail_at(loop.span, ErrorKind::kProgram,
               "the extent of `{}`, which is bound to {}, must be known before the launch",
               loop.var.name(), loop.thread);
@@ -148,12 +147,88 @@ class Unifier : public Mutator {
     const size_t axis = *axis_of(loop);
     values_[loop.var] = axes_[axis].var;
     const Nest outer = nests_[axis];
-    if (!outer.var) nests_[axis] = {loop.var, repeats_};
+    if (outer.var && !is_int(loop.extent, 1)) require_unrelated(loop, outer.var);
+    nests_[axis] = {loop.var, repeats_};
     const bool could_break = std::exchange(can_break_, false);
     Stmt body = mutate(loop.body);
     can_break_ = could_break;
     nests_[axis] = outer;
     return body;
+  }
+
+  /// Two loops of one axis become one, so they cannot each choose a part of an element's place.
+  static void require_unrelated(const For& inner, const Var& outer) {
+    for_each<Store>(inner.body, [&](const Store& store) {
+      const auto is_index = [&](const Var& var) {
+        return std::ranges::any_of(store.indices,
+                                   [&](const Expr& index) { return uses(index, var); });
+      };
+      if (!is_index(inner.var) || !is_index(outer)) return;
+      fail_at(inner.span, ErrorKind::kProgram,
+              "`{}` and `{}`, which holds it, are both bound to {}", inner.var.name(), outer.name(),
+              inner.thread);
+    });
+  }
+
+  /// The axes along which any of these may differ.
+  AxisSet axes_in(const std::vector<Expr>& exprs) const {
+    AxisSet axes;
+    for (const Expr& expr : exprs) {
+      if (!expr) continue;
+      if (expr.reads_memory() || expr.has_effects()) return ~AxisSet();
+      for (const Var& var : vars_in(expr)) {
+        for (size_t axis = 0; axis < kAxes; ++axis)
+          axes[axis] = axes[axis] || (values_.contains(var) && values_.at(var).is(axes_[axis].var));
+      }
+    }
+    return axes;
+  }
+
+  Stmt write(const Stmt& stmt, const Store& node) {
+    const std::string scope = mutate(node.buffer)->scope;
+    // Threads that would all do the same to one shared element leave it to the first.
+    const AxisSet differ = diverges_ | axes_in(node.indices) | axes_in({node.predicate});
+    const AxisSet alike = is_shared(scope) ? kThreadAxes & ~differ : AxisSet();
+    note(node.buffer, true, alike);
+    if (is_private(scope)) return descend(stmt);
+    return once(descend(stmt), is_shared(scope) ? (missing() & kThreadAxes) | alike : missing());
+  }
+
+  /// A global buffer that is made inside the kernel belongs to a thread or a block. If its size is
+  /// a symbol, it is a slice of a larger one.
+  Stmt allocate(const Stmt& stmt, const Allocate& node) {
+    if (!is_global(node.buffer->scope)) return descend(stmt);
+    const bool is_common = (missing() & kThreadAxes).any();
+    BufferFields fields = *mutate(node.buffer);
+    if (constant_size(node.buffer) || !std::ranges::all_of(fields.shape, [&](const Expr& extent) {
+          return is_known_at_launch(extent);
+        })) {
+      fields.scope = is_common ? "shared" : "local";
+      rescoped_[node.buffer] = Buffer(std::move(fields));
+      return descend(stmt);
+    }
+    Expr count = constant(kInt64, 1);
+    Expr owner = constant(kInt64, 0);
+    for (size_t axis = 0; axis < (is_common ? kFirstThreadAxis : kAxes); ++axis) {
+      if (!axes_[axis].var) continue;
+      owner = owner * axes_[axis].extent + axes_[axis].var;
+      count = count * axes_[axis].extent;
+    }
+    const Expr size = floordiv(passes::flattened(node.buffer)->shape[0], fields.dtype.lanes);
+    fields.data =
+        outside_.emplace_back(make_buffer(fields.name, fields.dtype, {count * size}))->data;
+    fields.elem_offset = owner * size;
+    const Buffer slice = rescoped_[node.buffer] = Buffer(std::move(fields));
+    Stmt body = Declare{slice, mutate(node.body)};
+    uses_[node.buffer->data].is_global = false;
+    if (is_common) uses_[slice->data] = uses_[node.buffer->data];
+    uses_.erase(node.buffer->data);
+    return body;
+  }
+
+  bool is_known_at_launch(const Expr& expr) const {
+    const auto is_free = [&](const Var& var) { return std::ranges::count(free_, var) > 0; };
+    return !expr.reads_memory() && std::ranges::all_of(vars_in(expr), is_free);
   }
 
   Stmt repeat(const Stmt& stmt) {
@@ -176,20 +251,22 @@ class Unifier : public Mutator {
   Stmt once(Stmt stmt, AxisSet among) const {
     Expr is_first;
     for (size_t axis = 0; axis < kAxes; ++axis) {
-      if ((missing() & among)[axis]) is_first = logical_and(is_first, eq(axes_[axis].var, 0));
+      if (among[axis] && axes_[axis].var && !is_int(axes_[axis].extent, 1))
+        is_first = logical_and(is_first, eq(axes_[axis].var, 0));
     }
     return guarded(is_first, std::move(stmt));
   }
 
-  void note(const Buffer& buffer, bool is_write) {
-    if (!is_global(mutate(buffer)->scope)) return;
+  void note(const Buffer& buffer, bool is_write, AxisSet by_first = {}) {
     const auto [entry, is_new] = uses_.try_emplace(buffer->data);
     Uses& use = entry->second;
     use.is_written |= is_write;
+    use.is_global = is_global(mutate(buffer)->scope);
     for (size_t axis = 0; axis < kAxes; ++axis) {
       if (is_new) use.nests[axis] = nests_[axis].var;
       if (!axes_[axis].var || is_int(axes_[axis].extent, 1)) continue;
-      if (use.nests[axis] != nests_[axis].var || nests_[axis].repeats || missing()[axis])
+      if (use.nests[axis] != nests_[axis].var || nests_[axis].repeats || missing()[axis] ||
+          by_first[axis])
         use.differs_on[axis] = true;
     }
   }
@@ -209,6 +286,9 @@ class Unifier : public Mutator {
   }
 
   Analyzer& analyzer_;
+  std::vector<Var> free_;
+  std::vector<Buffer> outside_;  // What is allocated round the launch.
+  AxisSet diverges_;             // The axes that may decide whether a statement runs.
   std::array<ThreadAxis, kAxes> axes_;
   std::array<Nest, kAxes> nests_;
   Attributes annotations_;

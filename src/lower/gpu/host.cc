@@ -144,6 +144,7 @@ class Splitter : public passes::ScopedMutator {
       kernel.exchanged.insert(Var::from(std::get<Expr>(data.value)));
     kernel.aligned = aligned_;
     for_each<Allocate>(kernel.body, [&](const Allocate& node) {
+      kernel.exchanged.erase(node.buffer->data);
       if (is_shared(node.buffer->scope)) kernel.aligned.insert(node.buffer->data);
     });
     return kernel;

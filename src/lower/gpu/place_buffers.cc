@@ -29,6 +29,7 @@ class Rule {
       // Values may pass from one launch to the next.
       if (outside < launch.begin && home.depth < launch.begin)
         return as_global(std::move(declared));
+      if (is_private(home.scope)) require_no_exchange(home, launch);
       home.depth = launch.end;
       home.moves = true;
       home = homes_.deepest(std::move(home));
@@ -111,6 +112,27 @@ class Rule {
         return false;
     }
     return true;
+  }
+
+  /// A thread that fills its own share of a local buffer cannot see the shares of the others.
+  void require_no_exchange(const Home& home, const Launch& launch) const {
+    for (size_t i = launch.begin; i < launch.end; ++i) {
+      const Var& axis = home.accesses[0].loops[i].var;
+      const auto is_share = [&](const Access& access) {
+        return access.is_write && std::ranges::any_of(access.indices, [&](const Expr& index) {
+                 return uses(index, axis);
+               });
+      };
+      const auto share = std::ranges::find_if(home.accesses, is_share);
+      if (share == home.accesses.end() || reads_are_covered(analyzer_, home.accesses, axis) ||
+          iterations_are_disjoint(analyzer_, home.accesses, axis))
+        continue;
+      fail_at(share->span, ErrorKind::kProgram,
+              "`{}` is {}, but a thread may read what another along {} wrote; give it the scope "
+              "\"shared\"",
+              std::string(share->buffer->name), home.scope,
+              bound(home.accesses[0].loops[i])->thread);
+    }
   }
 
   /// Threads or blocks that each fill the same elements for themselves need separate copies.

@@ -169,6 +169,11 @@ class Reduction {
           (update_ && std::ranges::none_of(update_->stores[0]->indices, in_index));
       for (const Var& var : vars_in(iter.binding)) (is_folded ? folded_ : kept_).insert(var);
     }
+    // A loop that only the guard mentions chooses an output too: the one, or none.
+    for (const Expr& part : conjuncts(block_.predicate)) {
+      if (uses_any(part, folded_)) continue;
+      for (const Var& var : vars_in(part)) kept_.insert(var);
+    }
     for (size_t i = path_.size() - 1; i-- > 0 && !path_[i]->as<Block>();) {
       const auto* loop = path_[i]->as<For>();
       if (!loop || !is_bound(*loop) || !folded_.contains(loop->var) || is_int(loop->extent, 1))

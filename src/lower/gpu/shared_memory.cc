@@ -118,6 +118,9 @@ SharedLayout lay_out_shared_memory(Analyzer& analyzer, Kernel& kernel) {
     kernel.shared_bytes =
         analyzer.simplify(offset + life.buffer->shape[0] * life.buffer->dtype.bytes());
   }
+  // The compiler may widen a load of the last elements to a whole vector.
+  kernel.shared_bytes =
+      analyzer.simplify(ceildiv(kernel.shared_bytes, integer(kAlignment)) * kAlignment);
   kernel.body = rewrite(kernel.body, [&](const Stmt& stmt) -> Stmt {
     const auto* allocate = stmt.as<Allocate>();
     if (!allocate || !offsets.contains(allocate->buffer->data)) return stmt;

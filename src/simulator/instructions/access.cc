@@ -20,39 +20,43 @@ V load_bits(const std::byte* from, int bytes) {
 // In these, `count` is the number of elements and `mode` the `Use`.
 
 /// The compiler widens a load of three neighbours to four, so only what is used can be at fault.
-void load_used(Warp& warp, I instruction, int lane) {
-  const int count = instruction.count, width = instruction.type.bytes();
-  const Access access{warp, instruction, lane, static_cast<Use>(instruction.mode)};
-  const V address = warp.address(instruction, count, lane);
-  warp.machine->locate(access, instruction.space, address, width, count * width);
-  for (int k = 0; k < count; ++k) {
+void load_each(const Access& access, V address) {
+  Warp& warp = access.warp;
+  I instruction = access.instruction;
+  const int width = instruction.type.bytes();
+  warp.machine->locate(access, instruction.space, address, width, instruction.count * width);
+  for (int k = 0; k < instruction.count; ++k, address += width) {
     if ((instruction.unused >> k & 1) != 0) continue;
-    const std::byte* data =
-        warp.machine->read(access, instruction.space, address + V(k) * width, width);
-    warp.reg(instruction, k)[lane] = instruction.type.extend(load_bits(data, width));
+    const Place place = warp.machine->locate(access, instruction.space, address, width, width);
+    warp.reg(instruction, k)[access.lane] = instruction.type.extend(load_bits(place.data, width));
+    if (warp.machine->track(access, place, width) != Unwritten::kAll) continue;
+    warp.undefined.resize(warp.registers.size());
+    warp.undefined[instruction.slots[k]] |= Lanes{1} << access.lane;
   }
 }
 
 void run_load(Warp& warp, I instruction, Lanes lanes) {
-  if (instruction.unused != 0)
-    return for_lanes(lanes, [&](int lane) { load_used(warp, instruction, lane); });
   const int count = instruction.count, width = instruction.type.bytes();
   const auto use = static_cast<Use>(instruction.mode);
+  const bool may_be_local =
+      instruction.space == Space::kGeneric || instruction.space == Space::kLocal;
   Machine& machine = *warp.machine;
   machine.has_acquired |= use == Use::kAtomicRead;
   const std::byte* data = nullptr;
   V last = 0;
   int repeats = 0;
   for_lanes(lanes, [&](int lane) {
+    const Access access{warp, instruction, lane, use};
     const V address = warp.address(instruction, count, lane);
+    if (instruction.unused != 0) return load_each(access, address);
     // Two lanes of a broadcast show any race that more would.
-    const bool may_be_local =
-        instruction.space == Space::kGeneric || instruction.space == Space::kLocal;
     repeats = data != nullptr && address == last && !may_be_local ? repeats + 1 : 0;
     last = address;
     if (repeats < 2) {
-      data =
-          machine.read({warp, instruction, lane, use}, instruction.space, address, count * width);
+      const Place place =
+          machine.locate(access, instruction.space, address, count * width, count * width);
+      data = machine.track(access, place, count * width) == Unwritten::kNone ? place.data : nullptr;
+      if (data == nullptr) return load_each(access, address);
     }
     for (int k = 0; k < count; ++k) {
       const V bits = load_bits(data + ptrdiff_t{k} * width, width);
@@ -178,7 +182,7 @@ bool decode_access(Decoder& decoder) {
     const bool constant = decoder.take("nc") || name == "ldu";
     next.mode = static_cast<int>(order >= 0 ? Use::kAtomicRead
                                  : constant ? Use::kConstantRead
-                                            : Use::kRead);
+                                            : Use::kLoad);
     const Slots results = decoder.values(0);
     decoder.require(std::ssize(results) == next.count);
     decoder.emit(run_load, results, {address});

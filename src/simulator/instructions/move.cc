@@ -221,6 +221,7 @@ bool decode_move(Decoder& decoder) {
     decode_comparison(decoder);
   } else if (name == "selp") {
     decoder.next.type = decoder.take_type();
+    decoder.next.is_select = true;
     decoder.emit_simple(select(), 3);
   } else if (name == "slct") {
     decoder.next.flush = decoder.take("ftz");

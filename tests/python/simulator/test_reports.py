@@ -77,6 +77,12 @@ FAULTS = {
         "if (t >= 40) return; s[t] = in[t]; __syncthreads(); out[t] = s[39 BAD(+ 1) - t];",
         "read of unwritten shared memory at byte 160",
     ),
+    "unwritten value chosen": (
+        """if (t < 64) s[t] = t; __syncthreads(); int x = ((volatile int*)s)[t];
+        asm("{.reg .pred p; setp.lt.s32 p, %1, %2; selp.b32 %0, %0, 0, p;}" : "+r"(x) : "r"(t), "n"(64 BAD(+ 1)));
+        out[t] = x + 1;""",
+        r"thread \(64, 0, 0\).*unwritten shared memory",
+    ),
     "vector load": (
         "int4 v = *(int4*)(in + 4 BAD(+ 1)); out[t] = v.x + v.y + v.z + v.w;",
         "misaligned read",
