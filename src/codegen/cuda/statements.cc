@@ -74,7 +74,7 @@ void Emitter::emit_loop(const For& loop) {
   if (loop.kind == LoopKind::kUnrolled &&
       as_int(loop.extent).value_or(kMaxUnrolled + 1) <= kMaxUnrolled) {
     line("#pragma unroll");
-  } else if (gpu::stages_of(loop) > 1) {
+  } else if (loop.annotations.contains(gpu::kRolled)) {
     line("#pragma unroll 1");
   }
   braces(fmt::format("for ({0} {1} = {2}; {1} < {3}; ++{1})", type_of(type), name, first.text,

@@ -93,6 +93,8 @@ Stmt plan_barriers(Analyzer& analyzer, const Kernel& kernel, const SharedLayout&
 
 /// On a loop: how many iterations' copies are in flight at once.
 inline constexpr const char* kStages = "pipeline_stages";
+/// On a loop that the CUDA compiler is not to unroll.
+inline constexpr const char* kRolled = "rolled";
 /// The key of an `Attr` round copies that need not be complete before the next wait.
 inline constexpr const char* kAsyncCopies = "async_copies";
 /// On the outermost loop of a kernel: the buffers in `Kernel::exchanged`.

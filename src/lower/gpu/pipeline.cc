@@ -2,7 +2,7 @@
 #include "tilewright/lower/gpu/pipeline.h"
 
 #include <algorithm>
-#include <cmath>
+
 
 #include "tilewright/ir/build.h"
 #include "tilewright/lower/gpu/ptx.h"
@@ -60,6 +60,7 @@ class Pipeliner : public passes::ScopedMutator {
     const Expr step = node.var - node.min;
     For main = node;
     main.kind = LoopKind::kSerial;
+    main.annotations = {{kRolled, {boolean(true)}}};
     main.body = seq({is_async ? wait_for_copies(count - 2) : Stmt(), kernel_.barrier,
                      fetch(step + (count - 1)), in_slot(step, stages.rest)});
     Stmt body = seq({loop(early, constant(kInt64, count - 1), fetch(early), LoopKind::kUnrolled),
@@ -79,10 +80,6 @@ Stmt as_async_copy(const Store& write, const Kernel& kernel) {
   Expr is_present;
   while (const Call* choice = as_call(value, Op::kIfThenElse)) {
     if (choice->args[0].dtype().is_vector()) return {};
-    const auto is_cleared = [](const Expr& arm) {
-      const Expr lane = arm.as<Broadcast>() ? arm.as<Broadcast>()->value : arm;
-      return is_zero(lane) && !(lane.as<FloatImm>() && std::signbit(lane.as<FloatImm>()->value));
-    };
     const bool is_first = is_cleared(choice->args[2]);
     if (!is_first && !is_cleared(choice->args[1])) return {};
     is_present = logical_and(is_present, is_first ? choice->args[0] : logical_not(choice->args[0]));

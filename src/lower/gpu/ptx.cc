@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "tilewright/ir/build.h"
 
@@ -90,6 +91,13 @@ const Call* as_intrinsic(const Expr& expr, std::string_view name) {
 
 Stmt barrier() {
   return Evaluate{intrinsic(kInt32, "tvm_storage_sync", {string_constant("shared")})};
+}
+
+Stmt warp_barrier() { return Evaluate{intrinsic(kInt32, "tvm_storage_sync", {string_constant("warp")})}; }
+
+bool is_cleared(const Expr& value) {
+  const Expr& lane = value.as<Broadcast>() ? value.as<Broadcast>()->value : value;
+  return is_zero(lane) && !(lane.as<FloatImm>() && std::signbit(lane.as<FloatImm>()->value));
 }
 
 int64_t access_width(const Expr& index, DType element, bool base_is_aligned) {

@@ -51,6 +51,10 @@ Expr intrinsic(DType dtype, std::string_view name, std::vector<Expr> args);
 const Call* as_intrinsic(const Expr& expr, std::string_view name);
 /// Waits for every thread of the block.
 Stmt barrier();
+Stmt warp_barrier();
+
+/// Whether every bit of a constant is 0, in every lane.
+bool is_cleared(const Expr& value);
 
 /// The widest access, in bytes and at most 16, into which a dense vector access can be divided.
 /// `index` is its ramp. It is 0 if the lanes are not neighbours.

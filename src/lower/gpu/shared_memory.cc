@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "tilewright/ir/build.h"
-#include "tilewright/lower/gpu/passes.h"
+#include "tilewright/lower/gpu/tiles.h"
 #include "tilewright/support/integer.h"
 
 namespace tilewright::gpu {
@@ -77,8 +77,8 @@ SharedLayout lay_out_shared_memory(Analyzer& analyzer, Kernel& kernel) {
     return constant_size(life.buffer).value_or(0) * life.buffer->dtype.bytes();
   };
   for (Life& life : lives.all) {
-    // Warps of another role keep their own time.
-    if (kernel.workers > 0 && kernel.synchronized.contains(life.buffer->data))
+    // Warps that work on tiles keep their own time.
+    if (kernel.annotations.contains(kWarps) && kernel.synchronized.contains(life.buffer->data))
       life = {life.buffer, 0, 0, kForever};
   }
   std::ranges::stable_sort(lives.all, std::greater{}, bytes_of);
