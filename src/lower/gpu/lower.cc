@@ -4,7 +4,7 @@
 #include "tilewright/ir/build.h"
 #include "tilewright/lower/gpu/host.h"
 #include "tilewright/lower/gpu/passes.h"
-#include "tilewright/lower/gpu/ptx.h"
+#include "tilewright/lower/gpu/tiles.h"
 
 namespace tilewright::gpu {
 namespace {
@@ -14,6 +14,7 @@ Stmt lower_thread(Analyzer& analyzer, Stmt body, Kernel& kernel) {
   body = interleave_virtual_threads(analyzer, body);
   body = pipeline_loops(analyzer, body, kernel);  // Before guards leave or shorten the loops.
   body = passes::simplify(analyzer, body);
+  body = divide_by_reciprocals(body);
   body = fit_vector_loops(analyzer, body);
   body = passes::vectorize_loops(analyzer, body);
   body = issue_async_copies(body, kernel);
@@ -47,9 +48,12 @@ void lower_kernel(Analyzer& analyzer, Kernel& kernel) {
       if (axis.var) analyzer.bind(axis.var, range(axis.extent));
     }
   }
+  if (kernel.annotations.contains(kWarps)) lower_tiles(analyzer, kernel);
   kernel.body = lower_thread(analyzer, kernel.body, kernel);
+  if (kernel.producer) kernel.producer = lower_thread(analyzer, kernel.producer, kernel);
   const SharedLayout layout = lay_out_shared_memory(analyzer, kernel);
   kernel.body = plan_barriers(analyzer, kernel, layout);  // On the final addresses.
+  if (kernel.producer) join_roles(kernel);
   fold_grid(analyzer, kernel);
 }
 

@@ -58,6 +58,7 @@ struct Kernel : GpuKernel {
   Stmt opening;
   Stmt producer;
   int64_t workers = 0;
+  Var copier;  // A thread's number among the latter.
   /// Host statements that run before the launch, and the variables that they need.
   passes::Bindings host_bindings;
   std::vector<Stmt> host_steps;
@@ -70,6 +71,9 @@ Stmt interleave_virtual_threads(Analyzer& analyzer, const Stmt& body);
 
 /// Runs the copies to shared memory at the head of a loop with `kStages` some iterations ahead.
 Stmt pipeline_loops(Analyzer& analyzer, const Stmt& body, Kernel& kernel);
+
+/// Multiplies by the reciprocal of a divisor that is the same throughout an innermost loop.
+Stmt divide_by_reciprocals(const Stmt& body);
 
 /// Gives vectorised loops a constant length, and guards that are the same for all lanes.
 Stmt fit_vector_loops(Analyzer& analyzer, const Stmt& body);

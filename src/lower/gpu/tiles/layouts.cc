@@ -4,6 +4,7 @@
 
 #include "tilewright/ir/build.h"
 #include "tilewright/lower/gpu/tiles/lowering.h"
+#include "tilewright/support/integer.h"
 
 namespace tilewright::gpu {
 namespace {
@@ -21,7 +22,9 @@ std::vector<size_t> long_axes(const Buffer& buffer) {
   return axes;
 }
 
-int64_t panel_for(int64_t columns, DType dtype) { return std::gcd(columns * dtype.bytes(), kWidestPanelBytes) / dtype.bytes(); }
+int64_t panel_for(int64_t columns, DType dtype) {
+  return std::gcd(columns * dtype.bytes(), kWidestPanelBytes) / dtype.bytes();
+}
 
 }  // namespace
 
@@ -38,9 +41,13 @@ int64_t TileNest::extent_of(const Var& var) const {
   return found == loops.end() ? 0 : *as_int(found->range.extent);
 }
 
-SharedTile::SharedTile(const Buffer& buffer, size_t rows_axis, size_t columns_axis, int64_t columns_together)
-    : row_axis(rows_axis), column_axis(columns_axis), rows(*as_int(buffer->shape[rows_axis])),
-      columns(*as_int(buffer->shape[columns_axis])), panel(panel_for(std::gcd(columns, columns_together), buffer->dtype)) {
+SharedTile::SharedTile(const Buffer& buffer, size_t rows_axis, size_t columns_axis,
+                       int64_t columns_together)
+    : row_axis(rows_axis),
+      column_axis(columns_axis),
+      rows(*as_int(buffer->shape[rows_axis])),
+      columns(*as_int(buffer->shape[columns_axis])),
+      panel(panel_for(std::gcd(columns, columns_together), buffer->dtype)) {
   BufferFields fields = *buffer;
   fields.shape = {wide(rows * columns)};
   fields.strides.clear();
@@ -63,8 +70,10 @@ Expr SharedTile::offset(Analyzer& analyzer, const Expr& row, const Expr& column)
   const int64_t chunk = kChunkBytes / flat->dtype.bytes();
   const int64_t chunks = panel / chunk;
   const Expr own = analyzer.simplify(floormod(floordiv(column, chunk), chunks));
-  const Expr turn = analyzer.simplify(floormod(floordiv(row, kWidestPanelBytes / panel_bytes()), chunks));
-  return floordiv(column, panel) * (rows * panel) + row * panel + binary(BinaryOp::kBitXor, own, turn) * chunk + floormod(column, chunk);
+  const Expr turn =
+      analyzer.simplify(floormod(floordiv(row, kWidestPanelBytes / panel_bytes()), chunks));
+  return floordiv(column, panel) * (rows * panel) + row * panel +
+         binary(BinaryOp::kBitXor, own, turn) * chunk + floormod(column, chunk);
 }
 
 std::optional<TileNest> TileLowering::as_nest(const Stmt& stmt) {
@@ -85,39 +94,58 @@ std::optional<TileNest> TileLowering::as_nest(const Stmt& stmt) {
     for (Expr& index : indices) index = analyzer_.simplify(index);
     return indices;
   };
-  nest.store = {write->buffer, tidied(write->indices), rewrite(write->value, [&](const Expr& expr) {
-                  const auto* read = expr.as<Load>();
-                  return read ? load(read->buffer, tidied(read->indices), read->predicate, read->span) : expr;
-                }), {}, write->span};
+  nest.store = {write->buffer,
+                tidied(write->indices),
+                rewrite(write->value,
+                        [&](const Expr& expr) {
+                          const auto* read = expr.as<Load>();
+                          return read ? load(read->buffer, tidied(read->indices), read->predicate,
+                                             read->span)
+                                      : expr;
+                        }),
+                {},
+                write->span};
   // An outer loop that indexes nothing in the block's memory just repeats the nest.
   bool is_used = nest.loops.empty();
   const auto see = [&](const Buffer& buffer, const std::vector<Expr>& indices, bool is_write) {
     if (is_used || (is_global(buffer->scope) && !is_write)) return;
-    is_used = std::ranges::any_of(indices, [&](const Expr& index) { return uses(index, nest.loops[0].var); });
+    is_used = std::ranges::any_of(
+        indices, [&](const Expr& index) { return uses(index, nest.loops[0].var); });
   };
   see(nest.store.buffer, nest.store.indices, true);
-  for_each<Load>(nest.store.value, [&](const Load& read) { see(read.buffer, read.indices, false); });
+  for_each<Load>(nest.store.value,
+                 [&](const Load& read) { see(read.buffer, read.indices, false); });
   return is_used ? std::optional(std::move(nest)) : std::nullopt;
 }
 
 void TileLowering::add_fragment(const Buffer& buffer, bool holds_sums) {
   const std::vector<size_t> axes = long_axes(buffer);
-  const auto extent = [&](size_t i) { return i < axes.size() ? as_int(buffer->shape[axes[i]]).value_or(1) : 0; };
+  const auto extent = [&](size_t i) {
+    return i < axes.size() ? as_int(buffer->shape[axes[i]]).value_or(1) : 0;
+  };
   const int64_t rows = kSlabRows * warps_[0];
   const int64_t columns = kSlabRows * warps_[1];
-  if (axes.empty() || axes.size() > 2 || extent(0) % rows != 0 || extent(1) % columns != 0) {
+  if (axes.empty() || axes.size() > 2 || !constant_size(buffer)) {
     fail(ErrorKind::kProgram,
-         "in one iteration, the fragment `{}` must have a multiple of {} rows, and none or a "
-         "multiple of {} columns; `pad_einsum` can round them up",
+         "in one iteration, the fragment `{}` must have one or two axes, of constant extents",
+         std::string(buffer->name));
+  }
+  if (holds_sums && (extent(0) % rows != 0 || extent(1) % columns != 0)) {
+    fail(ErrorKind::kProgram,
+         "a tile of `{}` must have a multiple of {} rows and of {} columns; `pad_einsum` can round "
+         "them up",
          std::string(buffer->name), rows, columns);
   }
-  Fragment fragment{{}, axes, extent(0) / rows, extent(1) / warps_[1]};
+  Fragment fragment{{}, axes, ceil_div(extent(0), rows), ceil_div(extent(1), columns) * kSlabRows};
   const DType dtype = holds_sums && buffer->dtype.is_float() ? kFloat32 : buffer->dtype;
-  fragment.registers = make_buffer(buffer->name, dtype, {wide(fragment.slabs * (axes.size() == 1 ? 2 : fragment.columns / 2))}, "local");
+  fragment.registers =
+      make_buffer(buffer->name, dtype,
+                  {wide(fragment.slabs * (axes.size() == 1 ? 2 : fragment.columns / 2))}, "local");
   fragments_[buffer] = std::move(fragment);
 }
 
-bool TileLowering::is_denser(const Load& source, const TileNest& nest, const Var& first, const Var& second) {
+bool TileLowering::is_denser(const Load& source, const TileNest& nest, const Var& first,
+                             const Var& second) {
   const Expr element = flat_index(source.buffer, source.indices);
   const auto stride = [&](const Var& along) {
     VarMap origin;
@@ -135,7 +163,8 @@ void TileLowering::choose_layouts() {
   std::vector<TileNest> nests;
   walk(kernel_.body, [&](const Stmt& stmt) {
     const auto* allocate = stmt.as<Allocate>();
-    if (allocate && allocate->buffer->scope == kFragmentScope) add_fragment(allocate->buffer, false);
+    if (allocate && allocate->buffer->scope == kFragmentScope)
+      add_fragment(allocate->buffer, false);
     if (const auto* let = stmt.as<Let>()) inside_.insert(let->var);
     std::optional<TileNest> nest = as_nest(stmt);
     if (nest) nests.push_back(std::move(*nest));
@@ -153,7 +182,8 @@ void TileLowering::choose_layouts() {
       if (written_.contains(var) && ++users[var] > 1) kernel_.exchanged.insert(var);
     }
   }
-  for_each<Allocate>(kernel_.body, [&](const Allocate& node) { kernel_.exchanged.erase(node.buffer->data); });
+  for_each<Allocate>(kernel_.body,
+                     [&](const Allocate& node) { kernel_.exchanged.erase(node.buffer->data); });
 
   for (const TileNest& nest : nests) {
     const std::optional<Product> product = as_product(nest);
@@ -164,13 +194,16 @@ void TileLowering::choose_layouts() {
       if (!is_shared(factor.buffer->scope) || shared_.contains(factor.buffer)) continue;
       std::vector<size_t> axes = long_axes(factor.buffer);
       if (factor.indices[axes[0]].is(product->k)) std::swap(axes[0], axes[1]);
-      // The tile keeps the order of the array that it comes from. Only 16-bit ones can be read across.
-      const auto filler = std::ranges::find(nests, factor.buffer, [](const TileNest& each) { return each.store.buffer; });
+      // The tile keeps the order of the array that it comes from. Only 16-bit ones can be read
+      // across.
+      const auto filler = std::ranges::find(nests, factor.buffer,
+                                            [](const TileNest& each) { return each.store.buffer; });
       bool is_across = false;
       if (filler != nests.end() && factor.buffer->dtype.bits == 16) {
         const auto loop_of = [&](size_t axis) { return Var::from(filler->store.indices[axis]); };
         for_each<Load>(filler->store.value, [&](const Load& source) {
-          is_across |= loop_of(axes[0]) && loop_of(axes[1]) && is_denser(source, *filler, loop_of(axes[0]), loop_of(axes[1]));
+          is_across |= loop_of(axes[0]) && loop_of(axes[1]) &&
+                       is_denser(source, *filler, loop_of(axes[0]), loop_of(axes[1]));
         });
       }
       if (is_across) std::swap(axes[0], axes[1]);
@@ -187,12 +220,17 @@ Stmt TileLowering::in_storage(const Stmt& stmt) {
   const Stmt reading = rewrite(stmt, [&](const Expr& expr) {
     const auto* read = expr.as<Load>();
     const auto tile = read ? shared_.find(read->buffer) : shared_.end();
-    return tile == shared_.end() ? expr : load(tile->second.flat, {offset_in(tile->second, read->indices)}, read->predicate, read->span);
+    return tile == shared_.end() ? expr
+                                 : load(tile->second.flat, {offset_in(tile->second, read->indices)},
+                                        read->predicate, read->span);
   });
   return rewrite(reading, [&](const Stmt& step) {
     const auto* write = step.as<Store>();
     const auto tile = write ? shared_.find(write->buffer) : shared_.end();
-    return tile == shared_.end() ? step : store(tile->second.flat, {offset_in(tile->second, write->indices)}, write->value, {}, write->span);
+    return tile == shared_.end()
+               ? step
+               : store(tile->second.flat, {offset_in(tile->second, write->indices)}, write->value,
+                       {}, write->span);
   });
 }
 

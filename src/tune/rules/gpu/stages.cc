@@ -47,6 +47,34 @@ bool accepts(const Schedule& sch, const Stage& stage) {
   return !stage.empty() && trial.attempt([&] { stage[0].apply(trial); });
 }
 
+/// Takes out of `blocks` each run from one product to the next, if one kernel can do it all.
+void take_product_chains(Schedule& sch, Blocks& blocks, const Target& target,
+                         std::vector<Stage>& stages) {
+  std::vector<Member> run;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    const std::optional<Member> member = member_for(sch, blocks[i]);
+    if (!member) run.clear();
+    const bool is_product = member && Product::of(sch, {*member});
+    if (is_product && !run.empty()) {
+      const auto next = blocks.begin() + static_cast<ptrdiff_t>(i);
+      const Group second =
+          sort_into_groups(sch, {next, blocks.end()}, {}, Bodies::kAnyUpdate).groups.at(0);
+      Stage options = product_chain(sch, {run[0]}, {run.begin() + 1, run.end()},
+                                    {second.anchor, second.epilogue}, *target.gpu);
+      if (accepts(sch, options)) {
+        Blocks taken = blocks_of({second.anchor, second.epilogue, run});
+        std::erase_if(blocks, [&](const BlockRV& block) {
+          return std::ranges::count(taken, block.block, &BlockRV::block) > 0;
+        });
+        stages.push_back(ranked(std::move(options), taken, target));
+        return take_product_chains(sch, blocks, target, stages);
+      }
+    }
+    if (is_product) run.clear();
+    if (is_product || (member && !run.empty())) run.push_back(*member);
+  }
+}
+
 /// Takes out of `blocks` each longest run that reduces rows and then goes over them again.
 void take_chains(Schedule& sch, Blocks& blocks, const Target& target, std::vector<Stage>& stages) {
   std::vector<std::optional<Member>> members;
@@ -103,6 +131,7 @@ std::vector<Stage> stages(Schedule& sch, const BlockRV& root, const Target& targ
   inline_into_pointwise(sch, *sch.get_child_blocks(root));
   Blocks blocks = *sch.get_child_blocks(root);
   std::vector<Stage> all;
+  take_product_chains(sch, blocks, target, all);
   take_chains(sch, blocks, target, all);
   Groups sorted = sort_into_groups(sch, blocks, constants, Bodies::kAnyUpdate);
   for (Group& group : sorted.groups) {
@@ -113,6 +142,7 @@ std::vector<Stage> stages(Schedule& sch, const BlockRV& root, const Target& targ
     });
     Stage stage = streaming(sch, group, gpu, Splits::kYes);
     append(stage, shared_tiles(sch, group, gpu));
+    append(stage, matrix_tiles(sch, group, gpu));
     all.push_back(ranked(std::move(stage), blocks_of(group), target));
   }
   for (const Member& member : sorted.pointwise)

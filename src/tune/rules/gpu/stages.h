@@ -25,6 +25,14 @@ Stage row_teams(Schedule& sch, const std::vector<Member>& members, const Gpu& gp
 /// A contraction or convolution on the plain units, through a pipeline of tiles in shared memory.
 Stage shared_tiles(const Schedule& sch, const Group& group, const Gpu& gpu);
 
+/// The same on the matrix units, for 16-bit floats and 8-bit integers.
+Stage matrix_tiles(const Schedule& sch, const Group& group, const Gpu& gpu);
+
+/// Two such products in one kernel, as in attention. The rows of the first one's result stay in
+/// registers, go through the blocks in `rows`, and become a factor of the second.
+Stage product_chain(const Schedule& sch, const Group& first, const std::vector<Member>& rows,
+                    const Group& second, const Gpu& gpu);
+
 /// Schedules what is left once `rfactor` has shared a sum among blocks: `total`, and then `last`.
 void combine_partial_sums(Schedule& sch, const BlockRV& total, const std::optional<BlockRV>& last,
                           const Gpu& gpu);
