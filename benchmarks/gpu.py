@@ -5,7 +5,9 @@ Every contender runs inside a CUDA graph, on sets of arrays that together exceed
 
 import argparse
 import math
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -82,13 +84,11 @@ def run_case(name: str, case: Case, args: argparse.Namespace, bandwidth: float) 
     """Prints the case's row, and returns our ratios to each peer."""
     func = tw.te.create_prim_func(list(case.tensors))
     start = time.perf_counter()
-    kernels = {"untuned": tw.compile(func, "cuda", database=False)}
+    kernels = {"untuned": tw.compile(func, "cuda")}
     compile_seconds = time.perf_counter() - start
     kernels["tuned"] = kernels["untuned"]
     if args.seconds > 0:
-        kernels["tuned"] = tw.tune(
-            func, "cuda", seconds=args.seconds, database=False, progress=False
-        )
+        kernels["tuned"] = tw.tune(func, "cuda", seconds=args.seconds, progress=False)
 
     sets = argument_sets(case)
     *inputs, output = sets[0]
@@ -160,4 +160,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:  # Stored results must not stand in for picks.
+        os.environ["TILEWRIGHT_DB"] = f"{folder}/tuning.db"
+        main()
