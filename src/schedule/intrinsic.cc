@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "tilewright/schedule/cuda_intrinsics.h"
 #include "tilewright/script/parse.h"
 
 namespace tilewright {
@@ -61,6 +62,10 @@ struct Registry {
 
   std::mutex mutex;
   std::map<std::string, TensorIntrin> by_name;
+  /// Those that are parsed when they are first asked for.
+  std::map<std::string, std::function<TensorIntrin()>> makers = cuda_intrinsics();
+
+  bool has(const std::string& name) const { return by_name.contains(name) || makers.contains(name); }
 };
 
 Registry& registry() {
@@ -86,15 +91,22 @@ void register_intrinsic(const std::string& name, TensorIntrin intrinsic, bool ov
     }
   }
   const std::scoped_lock lock(registry().mutex);
-  if (!overrides && registry().by_name.contains(name))
+  if (!overrides && registry().has(name))
     fail(ErrorKind::kArgument, "the intrinsic `{}` is already registered", name);
   registry().by_name[name] = std::move(intrinsic);
 }
 
 std::optional<TensorIntrin> find_intrinsic(const std::string& name) {
   const std::scoped_lock lock(registry().mutex);
-  const auto found = registry().by_name.find(name);
-  return found == registry().by_name.end() ? std::nullopt : std::optional(found->second);
+  Registry& all = registry();
+  if (!all.has(name)) return std::nullopt;
+  if (!all.by_name.contains(name)) all.by_name.emplace(name, all.makers.at(name)());
+  return all.by_name.at(name);
+}
+
+bool has_intrinsic(const std::string& name) {
+  const std::scoped_lock lock(registry().mutex);
+  return registry().has(name);
 }
 
 }  // namespace tilewright

@@ -17,7 +17,8 @@ struct TensorIntrin {
 
 /// Fails if the functions' parameters differ, or if the name is taken and `overrides` is false.
 void register_intrinsic(const std::string& name, TensorIntrin intrinsic, bool overrides = false);
-/// "dot_16x4_vnni" and "dot_16x4_avx512" are built in.
+/// "dot_16x4_vnni" and "dot_16x4_avx512" are built in, and so are those of `cuda_intrinsics.h`.
 std::optional<TensorIntrin> find_intrinsic(const std::string& name);
+bool has_intrinsic(const std::string& name);
 
 }  // namespace tilewright

@@ -2,14 +2,51 @@
 
 #include "tilewright/ir/interface.h"
 #include "tilewright/tune/build.h"
+#include "tilewright/tune/shelf.h"
 #include "tilewright/tune/space.h"
 
 namespace tilewright {
+namespace {
+
+/// The best stored schedule that still replays and compiles.
+std::optional<Kernel> stored_best(const Module& module, const Builder& builder,
+                                  const CompileOptions& options) {
+  std::optional<Shelf> shelf;
+  std::vector<Record> records;
+  try {
+    std::optional<Database> database =
+        Database::open_existing(options.database.value_or(Database::default_path()));
+    if (!database) return std::nullopt;
+    shelf.emplace(*database, module, builder.entry(), options.target, builder.constant_names());
+    constexpr int64_t kMostTried = 32;
+    records = shelf->records(kMostTried);
+  } catch (const Error& error) {
+    warn(options, error.message());
+    return std::nullopt;
+  }
+  for (const Record& record : records) {
+    const std::optional<Schedule> schedule =
+        record.failure.empty() ? shelf->replay(record) : std::nullopt;
+    try {
+      if (schedule) return builder.kernel(*schedule, builder.image(schedule->mod()));
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void warn(const CompileOptions& options, const std::string& message) {
+  options.warn ? options.warn(message) : fmt::print(stderr, "tilewright: warning: {}\n", message);
+}
 
 Kernel compile(const Module& module, const CompileOptions& options) {
   const Builder builder(module, options);
   Schedule schedule(module);
   if (options.schedule && !is_scheduled(module.functions.at(builder.entry()))) {
+    if (std::optional<Kernel> kernel = stored_best(module, builder, options)) return *kernel;
     const Space space(module, builder.entry(), options.target, builder.constant_names());
     schedule = *space.build(space.best_guess());
   }

@@ -11,6 +11,12 @@
 
 namespace tilewright {
 
+class Runner;
+struct Workload;
+namespace meta {
+struct DesignSpace;
+}
+
 struct CompileOptions {
   Target target = Target::host();
   /// The function to compile. By default, the module's only public one, or else "main".
@@ -19,7 +25,15 @@ struct CompileOptions {
   runtime::NamedArrays constants;
   /// Whether to schedule a program that has no marked or bound loop.
   bool schedule = true;
+  /// The tuning database's file. By default it is `Database::default_path()`. Empty means none.
+  std::optional<std::string> database;
+  /// Hears of a problem that does not stop the work. By default it is printed.
+  std::function<void(const std::string&)> warn;
 };
+void warn(const CompileOptions& options, const std::string& message);
+
+/// Whose rules propose candidates. With kAuto, TVM's join ours if the budget is ample.
+enum class Rules : uint8_t { kAuto, kTilewright, kTvm };
 
 struct TuneProgress {
   double fraction = 0;  // Of the budget.
@@ -39,9 +53,20 @@ struct TuneOptions {
   uint64_t seed = 0;
   /// Called many times a second, on the caller's thread. It may throw to abandon the search.
   std::function<void(const TuneProgress&)> progress;
+
+  Rules rules = Rules::kAuto;
+  /// A design space to search, in place of `rules`.
+  std::shared_ptr<const meta::DesignSpace> space;
+  /// Whether the result must be from TVM's or the given space, even if `compile` has a faster one.
+  bool is_confined = false;
+  /// Whether every candidate is checked and stored, and not only those that take the lead.
+  bool keeps_all = false;
+  std::optional<int64_t> trials_per_function;
+  /// Makes what measures a function's candidates. By default it is `local_runner`.
+  std::function<std::unique_ptr<Runner>(const Workload&, const Target&)> runner;
 };
 
-/// Compiles the model's pick, without measuring.
+/// Compiles the best stored schedule, or else the model's pick, without measuring.
 Kernel compile(const Module& module, const CompileOptions& options = {});
 Kernel compile(const PrimFunc& func, const CompileOptions& options = {});
 /// Compiles a schedule as it is written.
@@ -50,6 +75,10 @@ Kernel compile(const Schedule& schedule, const CompileOptions& options = {});
 /// Measures candidates, and returns the fastest that computes the right values.
 Kernel tune(const Module& module, const TuneOptions& options = {});
 Kernel tune(const PrimFunc& func, const TuneOptions& options = {});
+/// Tunes several functions, by default all the public ones. They share the budget by where time can
+/// still be won.
+std::map<std::string, Kernel> tune_all(const Module& module, std::vector<std::string> entries = {},
+                                       const TuneOptions& options = {});
 
 /// The loops that a kernel's code was generated from, as TVMScript.
 std::string lowered_script(const Kernel& kernel, const Target& target = Target::host());

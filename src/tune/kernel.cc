@@ -18,6 +18,7 @@ std::string TuningSummary::text() const {
   if (flops > 0) text += fmt::format(" ({:.1f} GFLOP/s)", flops / best_time * 1e-9);
   text += fmt::format(" after {} trial{} in {:.1f} s, from {} untuned", trials,
                       trials == 1 ? "" : "s", seconds, duration_text(initial_time));
+  if (ending == "ceiling") text += "; it is at the machine's ceiling";
   for (const char* separator = "; rejected: "; const auto& [reason, count] : rejected) {
     text += fmt::format("{}{} {}", std::exchange(separator, ", "), count, reason);
   }

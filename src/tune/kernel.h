@@ -18,6 +18,15 @@ namespace tilewright {
 /// Such as "17.25 us".
 std::string duration_text(double seconds);
 
+/// One candidate of a search.
+struct Trial {
+  double at = 0;       // The seconds since the search began.
+  double seconds = 0;  // Of one call. Infinite if it failed.
+  std::string origin;  // "model", "database", "rules", "sample" or "mutation".
+  std::string failure;  // The reason that `TuningSummary::rejected` counts it under, or empty.
+  std::string detail;
+};
+
 /// What a search did. Times are in seconds.
 struct TuningSummary {
   double seconds = 0;  // Of the whole search.
@@ -26,6 +35,9 @@ struct TuningSummary {
   double best_time = 0;
   double flops = 0;                         // Floating-point operations in one call.
   std::map<std::string, int64_t> rejected;  // Candidates, by reason.
+  std::vector<Trial> history;
+  /// What ended it: "budget", "ceiling" or, having no more candidates, "space".
+  std::string ending;
 
   std::string text() const;
 };

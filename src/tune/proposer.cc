@@ -1,7 +1,9 @@
-#include "tilewright/tune/proposer.h"
-
+// Decides which of our rules' options to measure next.
 #include <cmath>
 #include <limits>
+#include <map>
+
+#include "tilewright/tune/source.h"
 
 namespace tilewright {
 namespace {
@@ -12,10 +14,38 @@ constexpr double kDistancePenalty = 0.1;  // For each decision that differs from
 /// The first proposals all explore. After them, one in three does.
 constexpr size_t kOpening = 10;
 
-}  // namespace
+/// Changes one stage of the best choice so far at a time. It alternates between the model's
+/// favourites, preferring decisions that it has not seen yet, and the neighbours of the best.
+class Proposer final : public Source {
+ public:
+  Proposer(const Space& space, Choice start);
+
+  std::optional<Candidate> next() override;
+  void observe(const Candidate& candidate) override {
+    if (candidate.seconds >= best_time_) return;
+    best_ = candidate.choice;
+    best_time_ = candidate.seconds;
+  }
+
+ private:
+  struct History {
+    std::vector<bool> tried;
+    size_t count = 0;
+    std::map<std::pair<size_t, int64_t>, int> uses;  // Of each value of each knob.
+  };
+
+  void mark(size_t stage, size_t option);
+  size_t pick(size_t stage) const;
+
+  const Space& space_;
+  const std::vector<rules::Stage>& stages_;
+  Choice best_;
+  double best_time_ = std::numeric_limits<double>::infinity();
+  std::vector<History> histories_;
+};
 
 Proposer::Proposer(const Space& space, Choice start)
-    : stages_(space.stages()), best_(std::move(start)) {
+    : space_(space), stages_(space.stages()), best_(std::move(start)) {
   for (size_t stage = 0; stage < stages_.size(); ++stage) {
     histories_.push_back({std::vector(stages_[stage].size(), false)});
     mark(stage, best_[stage]);
@@ -59,7 +89,7 @@ size_t Proposer::pick(size_t stage) const {
   return chosen;
 }
 
-std::optional<Choice> Proposer::next() {
+std::optional<Candidate> Proposer::next() {
   // A stage gets trials in proportion to the time that it takes.
   std::optional<size_t> neediest;
   const auto need = [&](size_t stage) {
@@ -74,7 +104,13 @@ std::optional<Choice> Proposer::next() {
   Choice choice = best_;
   choice[*neediest] = pick(*neediest);
   mark(*neediest, choice[*neediest]);
-  return choice;
+  return Candidate{[this, choice] { return *space_.build(choice); }, this, "rules", choice};
+}
+
+}  // namespace
+
+std::unique_ptr<Source> ranked_options(const Space& space, const Choice& start) {
+  return std::make_unique<Proposer>(space, start);
 }
 
 }  // namespace tilewright

@@ -1,0 +1,52 @@
+// Where the search's candidates come from.
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <memory>
+
+#include "tilewright/meta/meta.h"
+#include "tilewright/runtime/executable.h"
+#include "tilewright/tune/space.h"
+
+namespace tilewright {
+
+class Source;
+
+struct Candidate {
+  /// It runs on some other thread, and gives nothing if it finds only what was proposed before.
+  std::function<std::optional<Schedule>()> make;
+  Source* source = nullptr;
+  std::string origin;
+  Choice choice;  // Its place in a `Space`, if it is from one.
+
+  std::optional<Schedule> schedule;
+  runtime::Image image;
+  /// Why it has no image, as a reason that the summary counts and in full.
+  std::string problem;
+  std::string detail;
+
+  double seconds = std::numeric_limits<double>::infinity();
+  bool is_checked = false;
+  int64_t record = 0;  // Its id in the database, once it is there.
+};
+
+/// Only the search's own thread calls these, and the source outlives its candidates' `make`.
+class Source {
+ public:
+  virtual ~Source() = default;
+  /// Nothing once it has run out.
+  virtual std::optional<Candidate> next() = 0;
+  /// Hears how a candidate of its own did. One that failed has no finite time.
+  virtual void observe(const Candidate& candidate) = 0;
+};
+
+/// The options of our rules: the model's favourites, and the neighbours of the best.
+std::unique_ptr<Source> ranked_options(const Space& space, const Choice& start);
+
+/// Samples of a design space that the model ranks well, and then mutations of the fastest.
+/// `start` works on the function to be scheduled.
+std::unique_ptr<Source> evolution(const meta::DesignSpace& space, const Schedule& start,
+                                  const Target& target, uint64_t seed);
+
+}  // namespace tilewright
