@@ -26,7 +26,7 @@ def candidate_seconds(m: int, n: int, k: int) -> float:
     func = te.create_prim_func(workloads.matmul(m, n, k))
     sch = tw.Schedule(func)
     scope: dict[str, Any] = {"s_tir": tw}
-    exec(tw.compile(func).trace, scope)
+    exec(tw.compile(func, database=False).trace, scope)
     scope["apply_trace"](sch)
     return median_seconds(lambda: tw.compile(sch))
 

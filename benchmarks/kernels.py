@@ -28,11 +28,13 @@ def run_case(name: str, case: cases.Case, seconds: float, verbose: bool) -> floa
     """Prints the case's row, and returns how many times faster than the best library we are."""
     constants = {key: case.inputs[key] for key in case.constants}
     start = time.perf_counter()
-    kernels = {"untuned": tw.compile(case.func, constants=constants)}
+    kernels = {"untuned": tw.compile(case.func, constants=constants, database=False)}
     compile_seconds = time.perf_counter() - start
     kernels["tuned"] = kernels["untuned"]
     if seconds > 0:
-        kernels["tuned"] = tw.tune(case.func, seconds=seconds, constants=constants, progress=False)
+        kernels["tuned"] = tw.tune(
+            case.func, seconds=seconds, constants=constants, progress=False, database=False
+        )
 
     # Our arrays are allocated as the peers' are.
     arguments = [

@@ -77,7 +77,8 @@ Kernel tune_program(const Program& program, const Options& options, const NamedA
                                         .trials = options.trials,
                                         .inputs = inputs,
                                         .seed = options.seed,
-                                        .progress = show_progress});
+                                        .progress = show_progress,
+                                        .rules = rules_named(options.rules)});
   if (kernel.summary())
     fmt::print(stderr, "{}{}\n", is_watched ? "\33[K" : "", kernel.summary()->text());
   return kernel;
@@ -163,12 +164,13 @@ void show_command(const Options& options) {
   const Program program(options);
   const Kernel kernel = compile(program.module, program.options);
   if (options.resources) {
-    for (const runtime::cuda::Resources& resources : kernel.resources()) print_text(resources.text());
+    for (const runtime::cuda::Resources& resources : kernel.resources())
+      print_text(resources.text());
     return;
   }
   print_text(options.trace      ? kernel.trace()
              : options.lowered  ? lowered_script(kernel, kernel.target())
-             : options.ptx ? kernel.ptx()
+             : options.ptx      ? kernel.ptx()
              : options.assembly ? kernel.source()
                                 : kernel.script());
 }

@@ -13,6 +13,7 @@ struct Options {
   std::string file;
   std::string function;
   std::string target = "cpu";
+  std::string rules = "auto";
   std::vector<std::string> constants;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;

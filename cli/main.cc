@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
+#include "db.h"
 
 namespace tilewright::cli {
 namespace {
@@ -35,6 +36,8 @@ void describe(CLI::App& app, Options& options) {
       add_command(app, "tune", "Search for the fastest schedule", options, tune_command);
   tune.add_option("--seconds", options.seconds, "How long to search");
   tune.add_option("--trials", options.trials, "How many candidates to measure");
+  tune.add_option("--rules", options.rules, "Whose rules propose candidates")
+      ->check(CLI::IsMember({"auto", "tilewright", "tvm"}));
   tune.add_option("--seed", options.seed, "The seed of the search and of its data");
   add_pairs(tune, "-i,--input", options.inputs, "NAME=VALUE", "Real data: a .npy file or a number");
 
@@ -55,6 +58,7 @@ void describe(CLI::App& app, Options& options) {
   form.add_flag("--ptx", options.ptx, "Print a GPU kernel's PTX");
   form.add_flag("--resources", options.resources, "Print a GPU kernel's registers and spills");
 
+  add_db_command(app);
   app.add_subcommand("doctor", "Describe this machine and check the installation")
       ->callback(doctor_command);
 }

@@ -22,7 +22,7 @@ def median_seconds(call: Callable[[], object]) -> float:
 
 def main() -> None:
     print(f"Tuning a {N} x {N} x {N} float32 matmul for {tw.thread_count()} threads")
-    kernel = tw.tune(matmul, seconds=5)
+    kernel = tw.tune(matmul, seconds=5, database=False)
     print(f"\n{kernel.trace}\n{kernel.summary}\n")
 
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, N, N)).astype("float32")

@@ -15,6 +15,8 @@ void bind_schedule(nb::module_& module);
 void bind_interpreter(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_kernel(nb::module_& module);
+void bind_meta(nb::module_& module);
+void bind_database(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_simulator(nb::module_& module);
 

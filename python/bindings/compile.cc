@@ -1,21 +1,31 @@
 #include "tilewright/tune/compile.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "arguments.h"
+#include "tilewright/ir/interface.h"
+#include "tilewright/meta/meta.h"
 #include "tilewright/tune/ceiling.h"
+#include "tuning.h"
 
 namespace tilewright::python {
 namespace {
 
 using namespace nb::literals;
 
-Target target_from(nb::handle target) {
-  const nb::object text = nb::isinstance<nb::dict>(target)
-                              ? nb::module_::import_("json").attr("dumps")(target)
-                              : nb::str(target);
-  return Target::parse(nb::cast<std::string>(text));
+/// True stands for the default file, and False for none.
+std::optional<std::string> database_from(nb::handle database) {
+  if (database.is_none() || database.is(nb::bool_(true))) return std::nullopt;
+  return database.is(nb::bool_(false)) ? "" : path_from(database);
+}
+
+void warn_in_python(const std::string& message) {
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", message.c_str()) != 0)
+    throw nb::python_error();
 }
 
 runtime::NamedArrays arrays_from(nb::handle mapping, const char* keyword) {
@@ -28,13 +38,15 @@ runtime::NamedArrays arrays_from(nb::handle mapping, const char* keyword) {
 }
 
 Kernel compile_program(nb::handle program, nb::handle target, nb::handle constants,
-                       const std::string& schedule) {
+                       const std::string& schedule, nb::handle database) {
   if (schedule != "auto" && schedule != "none") {
     fail(ErrorKind::kArgument, R"(`schedule` must be "auto" or "none", not "{}")", schedule);
   }
   const CompileOptions options{.target = target_from(target),
                                .constants = arrays_from(constants, "constants"),
-                               .schedule = schedule == "auto"};
+                               .schedule = schedule == "auto",
+                               .database = database_from(database),
+                               .warn = warn_in_python};
   // It takes a copy, since another thread may edit the original once the lock is released.
   const auto run = [&](const auto copy) {
     const nb::gil_scoped_release unlock;
@@ -44,23 +56,41 @@ Kernel compile_program(nb::handle program, nb::handle target, nb::handle constan
                                            : run(module_from(program));
 }
 
-Kernel tune_program(nb::handle program, nb::handle target, std::optional<double> seconds,
-                    std::optional<int64_t> trials, nb::handle constants, nb::handle inputs,
-                    uint64_t seed, nb::handle progress) {
+void choose_rules(nb::handle rules, TuneOptions& options) {
+  if (nb::isinstance<meta::DesignSpace>(rules)) {
+    options.space = std::make_shared<meta::DesignSpace>(nb::cast<const meta::DesignSpace&>(rules));
+  } else {
+    options.rules = rules_named(nb::str(rules).c_str());
+  }
+}
+
+/// With no list of functions, it tunes the module's entry.
+std::map<std::string, Kernel> tune_program(
+    nb::handle program, nb::handle target, const std::optional<std::vector<std::string>>& functions,
+    std::optional<double> seconds, std::optional<int64_t> trials, nb::handle constants,
+    nb::handle inputs, uint64_t seed, nb::handle progress, nb::handle rules, nb::handle database,
+    bool is_confined, bool keeps_all, std::optional<int64_t> trials_per_function) {
   const Module module = module_from(program);
-  const TuneOptions options{
-      .compile = {.target = target_from(target), .constants = arrays_from(constants, "constants")},
-      .seconds = seconds,
-      .trials = trials,
-      .inputs = arrays_from(inputs, "inputs"),
-      .seed = seed,
-      .progress = [progress](const TuneProgress& state) {
-        const nb::gil_scoped_acquire lock;
-        check_signals();
-        if (!progress.is_none()) progress(nb::cast(state, nb::rv_policy::copy));
-      }};
+  TuneOptions options{.compile = {.target = target_from(target),
+                                  .constants = arrays_from(constants, "constants"),
+                                  .database = database_from(database),
+                                  .warn = warn_in_python},
+                      .seconds = seconds,
+                      .trials = trials,
+                      .inputs = arrays_from(inputs, "inputs"),
+                      .seed = seed,
+                      .progress =
+                          [progress](const TuneProgress& state) {
+                            const nb::gil_scoped_acquire lock;
+                            check_signals();
+                            if (!progress.is_none()) progress(nb::cast(state, nb::rv_policy::copy));
+                          },
+                      .is_confined = is_confined,
+                      .keeps_all = keeps_all,
+                      .trials_per_function = trials_per_function};
+  choose_rules(rules, options);
   const nb::gil_scoped_release unlock;
-  return tune(module, options);
+  return tune_all(module, functions ? *functions : std::vector{entry_of(module)}, options);
 }
 
 double peak_flops(nb::handle target) {
@@ -71,6 +101,13 @@ double peak_flops(nb::handle target) {
 
 }  // namespace
 
+Target target_from(nb::handle target) {
+  const nb::object text = nb::isinstance<nb::dict>(target)
+                              ? nb::module_::import_("json").attr("dumps")(target)
+                              : nb::str(target);
+  return Target::parse(nb::cast<std::string>(text));
+}
+
 void bind_compiler(nb::module_& module) {
   nb::class_<TuneProgress>(module, "TuneProgress", "How far a search has come.")
       .def_ro("fraction", &TuneProgress::fraction, "How much of the budget is spent, from 0 to 1.")
@@ -80,17 +117,21 @@ void bind_compiler(nb::module_& module) {
 
   module.def(
       "compile", compile_program, "program"_a.none(), "target"_a = "cpu", nb::kw_only(),
-      "constants"_a = nb::none(), "schedule"_a = "auto",
+      "constants"_a = nb::none(), "schedule"_a = "auto", "database"_a = true,
       nb::sig("def compile(program: PrimFunc | IRModule | Schedule, target: object = 'cpu', *, "
               "constants: collections.abc.Mapping[str, object] | None = None, "
-              "schedule: typing.Literal['auto', 'none'] = 'auto') -> Kernel"),
+              "schedule: typing.Literal['auto', 'none'] = 'auto', "
+              "database: bool | str | os.PathLike[str] = True) -> Kernel"),
       "Compiles a program, without measuring anything.\n\n"
       "A `Schedule`, or a program with a marked or bound loop, is kept as written. Any other\n"
-      "gets the schedule that the model ranks first, unless `schedule` is \"none\".\n"
+      "gets the best schedule in the tuning database, or else the one that the model ranks\n"
+      "first, unless `schedule` is \"none\". `database` may name another file, or be False.\n"
       "`constants` binds arrays by name. They are copied, and calls leave them out.");
-  module.def("tune", tune_program, "program"_a.none(), "target"_a, "seconds"_a.none(),
-             "trials"_a.none(), "constants"_a.none(), "inputs"_a.none(), "seed"_a,
-             "progress"_a.none());
+  module.def("tune", tune_program, "program"_a.none(), "target"_a, "functions"_a.none(),
+             nb::kw_only(), "seconds"_a = nb::none(), "trials"_a = nb::none(),
+             "constants"_a = nb::none(), "inputs"_a = nb::none(), "seed"_a = 0,
+             "progress"_a = nb::none(), "rules"_a = "auto", "database"_a = true,
+             "is_confined"_a = false, "keeps_all"_a = false, "trials_per_function"_a = nb::none());
   module.def("peak_flops", peak_flops, "target"_a = "cpu",
              "Measures the most float32 operations that this machine can do in a second.");
 }

@@ -45,6 +45,12 @@ Kernel from_bytes(const nb::bytes& bytes) {
 }  // namespace
 
 void bind_kernel(nb::module_& module) {
+  nb::class_<Trial>(module, "Trial", "One candidate of a search.")
+      .def_ro("at", &Trial::at, "The seconds since the search began.")
+      .def_ro("seconds", &Trial::seconds, "One call of it. Infinite if it failed.")
+      .def_ro("origin", &Trial::origin, "Who proposed it.")
+      .def_ro("failure", &Trial::failure, "The reason that it was rejected for, or empty.")
+      .def_ro("detail", &Trial::detail, "What went wrong, in full.");
   nb::class_<TuningSummary>(module, "TuningSummary", "What a search did. Times are in seconds.")
       .def_ro("seconds", &TuningSummary::seconds, "How long the whole search took.")
       .def_ro("trials", &TuningSummary::trials, "How many candidates were measured.")
@@ -52,6 +58,8 @@ void bind_kernel(nb::module_& module) {
       .def_ro("best_time", &TuningSummary::best_time, "One call of the tuned kernel.")
       .def_ro("flops", &TuningSummary::flops, "The floating-point operations in one call.")
       .def_ro("rejected", &TuningSummary::rejected, "How many candidates failed, by reason.")
+      .def_ro("history", &TuningSummary::history, "Every trial, in order.")
+      .def_ro("ending", &TuningSummary::ending, R"(What ended it: "budget", "ceiling" or "space".)")
       .def("__repr__", &TuningSummary::text);
 
   nb::class_<Kernel>(module, "Kernel", "A compiled program. `compile` and `tune` make one.")

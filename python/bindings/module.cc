@@ -12,6 +12,8 @@ NB_MODULE(_core, module) {
   bind_interpreter(module);
   bind_cuda(module);
   bind_kernel(module);
+  bind_meta(module);
+  bind_database(module);
   bind_compiler(module);
   bind_simulator(module);
 }

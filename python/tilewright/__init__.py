@@ -3,6 +3,7 @@
 from tilewright import cuda, ops, schedule, script, te
 from tilewright._core import (
     ArgumentError,
+    Database,
     Error,
     InternalError,
     IRModule,
@@ -22,10 +23,11 @@ from tilewright._core import (
     peak_flops,
     thread_count,
 )
-from tilewright.tuning import tune
+from tilewright.tuning import tune, tune_all
 
 __all__ = [
     "ArgumentError",
+    "Database",
     "Error",
     "IRModule",
     "InternalError",
@@ -50,4 +52,5 @@ __all__ = [
     "te",
     "thread_count",
     "tune",
+    "tune_all",
 ]

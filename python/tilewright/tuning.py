@@ -1,7 +1,9 @@
 """Tuning, with its progress bar."""
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from tilewright import _core
 from tilewright._core import IRModule, Kernel, PrimFunc, TuneProgress
@@ -24,6 +26,24 @@ def _progress_bar() -> Iterator[Reporter]:
         yield report
 
 
+def search(
+    program: PrimFunc | IRModule,
+    target: object,
+    functions: Sequence[str] | None,
+    *,
+    progress: bool | Reporter = True,
+    rules: object = "auto",
+    **options: Any,
+) -> dict[str, Kernel]:
+    """What every way of tuning calls. With no list of functions, it tunes the module's entry."""
+    if not isinstance(rules, str):
+        from tilewright.meta_schedule import TuneContext
+
+        rules = TuneContext(program, target=target, space_generator=rules).space_generator._space()
+    with _progress_bar() if progress is True else nullcontext(progress or None) as report:
+        return _core.tune(program, target, functions, progress=report, rules=rules, **options)
+
+
 def tune(
     program: PrimFunc | IRModule,
     target: object = "cpu",
@@ -34,6 +54,8 @@ def tune(
     inputs: Mapping[str, object] | None = None,
     seed: int = 0,
     progress: bool | Reporter = True,
+    rules: object = "auto",
+    database: bool | str | os.PathLike[str] = True,
 ) -> Kernel:
     """Measures candidate schedules, and returns the fastest that computes the right values.
 
@@ -41,6 +63,20 @@ def tune(
     with neither. `constants` is as for `compile`. `inputs` gives real data by name, for programs
     that index by their inputs or have symbolic shapes. `progress` shows a bar on a terminal or in
     a notebook. It may also be a function, which is called often and ends the search if it raises.
+
+    `rules` says who proposes candidates: "tilewright", "tvm", a `meta_schedule` space generator, or
+    "auto" for ours, joined by TVM's if the budget is ample. The leaders are stored in the tuning
+    database, where `compile` finds them. `database` may name another file, or be False.
     """
-    with _progress_bar() if progress is True else nullcontext(progress or None) as report:
-        return _core.tune(program, target, seconds, trials, constants, inputs, seed, report)
+    options: dict[str, Any] = {"seconds": seconds, "trials": trials, "seed": seed}
+    options |= {"constants": constants, "inputs": inputs, "database": database}
+    (kernel,) = search(program, target, None, progress=progress, rules=rules, **options).values()
+    return kernel
+
+
+def tune_all(module: IRModule, target: object = "cpu", **options: Any) -> dict[str, Kernel]:
+    """Tunes each public function of a module, with `tune`'s options.
+
+    They share the budget by where time can still be won.
+    """
+    return search(module, target, [], **options)

@@ -141,6 +141,14 @@ bool Analyzer::Impl::merge_digits(Sum& sum) {
       sum = Sum(sum).add(high, -low.scale).add(low, -1).add(a, low.scale);
       return true;
     }
+    if (low.modulus == 0 && low.divisor == 2 && low.scale < 0) {
+      // `(x + 1) // 2 - x // 2` is `x % 2`.
+      const Sum up = digit(low.base_sum().add(1), 2, 0);
+      if (up.terms.size() == 1 && up.constant == 0 && sum.scale_of(up.terms[0]) == -low.scale) {
+        sum = Sum(sum).add(up, low.scale).add(low, -1).add(modulo(low.base_sum(), 2), -low.scale);
+        return true;
+      }
+    }
     if (low.modulus == 0) continue;
     for (const Term& high : sum.terms) {
       if (high.divisor % low.modulus != 0 || high.scale != checked_product(low.scale, low.modulus))

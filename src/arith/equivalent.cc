@@ -198,8 +198,14 @@ class Canonicalizer : public Mutator {
 
   Stmt block(Block node) {
     const Analyzer::Scope scope(analyzer_);
+    const Expr predicate = node.predicate;
     if (node.predicate) node.predicate = conjunction(conjuncts(index(node.predicate)));
-    for (IterVar& iter : node.iters) iter.binding = index(iter.binding);
+    {
+      // A binding matters only where the block runs.
+      const Analyzer::Scope where_it_runs(analyzer_);
+      analyzer_.assume(predicate);
+      for (IterVar& iter : node.iters) iter.binding = index(iter.binding);
+    }
     for (IterVar& iter : node.iters) {
       const Range domain = iter.domain;
       canonicalize(iter.domain);

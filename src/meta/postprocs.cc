@@ -37,8 +37,9 @@ size_t contiguous_loops(const BlockAt& block, const std::vector<LoopAt>& loops) 
       for (int64_t expected = 1; count < least; ++count) {
         const LoopAt& loop = loops[loops.size() - 1 - count];
         const int64_t stride = offset.scale_of(loop->var);
-        if (stride != 0 && stride != expected) break;
-        if (stride != 0) expected *= extent_of(loop);
+        // As in TVM, the innermost loop may have any stride.
+        if (stride != 0 && stride != expected && count > 0) break;
+        if (stride != 0) expected = stride * extent_of(loop);
       }
       least = count;
     }
@@ -73,9 +74,9 @@ Marks choose_marks(const BlockAt& block, int64_t max_jobs, int64_t max_lanes) {
     if (lanes > max_lanes) break;
   }
   if (lanes == 1) marks.vector = 0;
-  marks.is_flat = jobs > 1 && lanes > 1 && contiguous == loops.size() &&
-                  std::ranges::all_of(
-                      loops, [](const LoopAt& l) { return is_free(l) && !l->body.as<Seq>(); });
+  marks.is_flat =
+      jobs > 1 && lanes > 1 && contiguous == loops.size() &&
+      std::ranges::all_of(loops, [](const LoopAt& l) { return is_free(l) && !l->body.as<Seq>(); });
   marks.parallel = std::min(marks.parallel, loops.size() - marks.vector);
   return marks;
 }

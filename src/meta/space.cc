@@ -89,21 +89,20 @@ Sketches apply_everywhere(const Rule& rule, Sketches sketches, const Blocks& blo
 DesignSpace cpu_space(const std::string& intrinsic) {
   const TilingOptions tiling{
       .structure = "SSRSRS", .max_innermost_factor = 64, .reuse_write = {"may", {1, 2}, "global"}};
-  DesignSpace space{
-      .rules = {apply_custom_rule(), inline_constant_scalars(),
-                auto_inline({.disallow_if_then_else = true,
-                             .require_injective = true,
-                             .require_ordered = true,
-                             .disallow_op = {"tirx.exp"}}),
-                add_rfactor(16, 64), multi_level_tiling(tiling),
-                parallelize_vectorize_unroll(16, 64, {0, 16, 64, 512}, true),
-                random_compute_location()},
-      .postprocs = {disallow_dynamic_loop(), rewrite_parallel_vectorize_unroll(),
-                    rewrite_reduction_block(), rewrite_layout()},
-      .mutators = {{mutate_tile_size(), 0.9},
-                   {mutate_compute_location(), 0.05},
-                   {mutate_unroll(), 0.03},
-                   {mutate_parallel(16), 0.02}}};
+  DesignSpace space{.rules = {apply_custom_rule(), inline_constant_scalars(),
+                              auto_inline({.disallow_if_then_else = true,
+                                           .require_injective = true,
+                                           .require_ordered = true,
+                                           .disallow_op = {"tirx.exp"}}),
+                              add_rfactor(16, 64), multi_level_tiling(tiling),
+                              parallelize_vectorize_unroll(16, 64, {0, 16, 64, 512}, true),
+                              random_compute_location()},
+                    .postprocs = {disallow_dynamic_loop(), rewrite_parallel_vectorize_unroll(),
+                                  rewrite_reduction_block(), rewrite_layout()},
+                    .mutators = {{mutate_tile_size(), 0.9},
+                                 {mutate_compute_location(), 0.05},
+                                 {mutate_unroll(), 0.03},
+                                 {mutate_parallel(16), 0.02}}};
   if (!intrinsic.empty()) {
     space.rules.insert(space.rules.begin() + 4, multi_level_tiling_with_intrin(intrinsic, tiling));
     space.postprocs.insert(space.postprocs.end() - 1, rewrite_tensorize(true));
@@ -136,8 +135,8 @@ DesignSpace cuda_space(bool has_tensor_cores) {
   tiling.reuse_read.scope = "shared.dyn";
   tiling.reuse_write = {"must", {2}, "shared.dyn"};
   std::vector<IntrinsicGroup> groups;
-  for (const auto& [operand, total] : {std::pair{kFloat16, kFloat32}, std::pair{kFloat16, kFloat16},
-                                       std::pair{kInt8, kInt32}}) {
+  for (const auto& [operand, total] :
+       {std::pair{kFloat16, kFloat32}, std::pair{kFloat16, kFloat16}, std::pair{kInt8, kInt32}}) {
     for (const bool is_transposed : {false, true})
       groups.push_back(wmma_group("shared.dyn", "shared.dyn", operand, total, is_transposed));
   }
@@ -146,8 +145,7 @@ DesignSpace cuda_space(bool has_tensor_cores) {
   const Rule mma = multi_level_tiling_tensor_core(
       {mma_m16n8k8_group(kFloat16), mma_m16n8k8_group(kFloat32)}, tiling, true);
   space.rules.insert(space.rules.begin() + 1, {wmma, mma});
-  // Before the check, unlike TVM's, since that lowers the program.
-  space.postprocs.insert(space.postprocs.end() - 1, rewrite_tensorize(false));
+  space.postprocs.push_back(rewrite_tensorize(false));
   return space;
 }
 
@@ -169,8 +167,7 @@ Rule apply_custom_rule() {
               lock.unlock();
               return rule.apply(sch, block, target);
             }
-            fail(ErrorKind::kArgument, "block `{}` asks for the rule `{}`, which is not registered",
-                 std::string(sch.get(block).name), *name);
+            return Sketches{sch};
           }};
 }
 

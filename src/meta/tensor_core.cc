@@ -17,8 +17,8 @@ Block computation_of(const PrimFunc& description) {
   return schedule::innermost_block(schedule::body_of(description->body));
 }
 
-/// The part of `whole`, a map of the block's axes, that lays out one of its operands as `model`, the
-/// same operand of the intrinsic, is laid out.
+/// The part of `whole`, a map of the block's axes, that lays out one of its operands as `model`,
+/// the same operand of the intrinsic, is laid out.
 IndexMap operand_layout(const IndexMap& whole, const Block& block, const BufferRegion& operand,
                         const Block& pattern, const BufferRegion& model) {
   IndexMap map;
@@ -57,7 +57,6 @@ class TensorCoreTiling : Tiling {
         is_mma_(group.at("compute").starts_with("mma_sync")) {}
 
   Schedule run(const Target& target, bool is_pipelined) {
-    if (map_axes(sch, block, description_).empty()) refuse("the block is no such product");
     *sch.annotate(block, kTilingStructure, options->structure);
     expose_matrices();
     block = blockize_for(sch, block, group_.at("compute"), /*allow_padding=*/true);
@@ -165,8 +164,8 @@ class TensorCoreTiling : Tiling {
     *sch.run<BlockRV>("write_at", loop_at(warp_level()), block, 0, "m16n8k8.matrixC");
     *sch.reverse_compute_inline(store_);
     for (const int i : {0, 1}) {
-      read_caches.push_back(*sch.run<BlockRV>("read_at", loop_at(read_level()), block, i,
-                                              options->reuse_read.scope));
+      read_caches.push_back(
+          *sch.run<BlockRV>("read_at", loop_at(read_level()), block, i, options->reuse_read.scope));
       *sch.annotate(read_caches.back(), "permuted_layout", i == 0 ? "g2s_A" : "g2s_B");
     }
   }
@@ -245,14 +244,17 @@ Rule multi_level_tiling_tensor_core(const std::vector<IntrinsicGroup>& groups,
           [=](Schedule& sch, const BlockRV& block, const Target& target) {
             Sketches sketches;
             if (!needs_tiling(at(sch, block))) return Sketches{sch};
+            Result<> last;
             for (const IntrinsicGroup& group : groups) {
+              if (map_axes(sch, block, description_of(group.at("compute"))).empty()) continue;
               Tiling start{&options, sch, block};
               start.sch.seed(sch.fork_seed());
-              (void)sch.attempt([&] {
+              last = sch.attempt([&] {
                 sketches.push_back(
                     TensorCoreTiling(std::move(start), group).run(target, use_software_pipeline));
               });
             }
+            if (sketches.empty()) *last;
             return sketches.empty() ? Sketches{sch} : sketches;
           }};
 }

@@ -94,6 +94,9 @@ Stmt hoisted_init(const BlockAt& block, std::vector<LoopAt> loops) {
              .span = block->span};
   std::erase_if(init.matches, [&](const MatchBuffer& m) { return !touches.touches(m.buffer); });
   std::erase_if(loops, [&](const LoopAt& l) { return values.contains(l->var); });
+  // A loop that also counts terms may reach an element only after its first one.
+  if (std::ranges::any_of(loops, [&](auto& l) { return feeds(l->var, *block, IterKind::kReduce); }))
+    require_whole_domain(block);
   for (const IterVar& iter : block->iters) {
     if (iter.kind == IterKind::kSpatial) {
       init.iters.push_back(iter);
@@ -194,7 +197,17 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
                    driver.var};
   };
 
-  // The partial block: an axis that the factored loop feeds gives way to one for each of its loops.
+  // The partial block: an axis that the factored loop feeds gives way to one for each of its loops,
+  // and so does an axis that shares a loop with such a one.
+  VarSet tangled{loop->var};
+  for (size_t round = 0; round < block->iters.size(); ++round) {
+    for (const IterVar& iter : block->iters) {
+      if (!uses_any(iter.binding, tangled)) continue;
+      for (const Var& var : vars_in(iter.binding)) {
+        if (reducing.contains(var)) tangled.insert(var);
+      }
+    }
+  }
   Block partial{.name = block->name + "_rf",
                 .predicate = block->predicate,
                 .annotations = block->annotations,
@@ -203,7 +216,7 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
       {loop->var, partial.iters.emplace_back(axis_for(*loop, IterKind::kSpatial)).var}};
   VarMap values;
   for (const IterVar& iter : block->iters) {
-    if (!uses(iter.binding, loop->var)) {
+    if (!uses_any(iter.binding, tangled)) {
       partial.iters.push_back(iter);
       continue;
     }

@@ -270,12 +270,15 @@ void ExprPrinter::write(const Expr& node, Precedence context, std::string& out) 
         if (const auto found = names_.find(node.node()); found != names_.end()) {
           out += found->second;
         } else {
-          free_vars_.push_back(Var::from(node));
-          out += give_name(node.node(), var.name, false);
+          out += free_vars_.emplace_back(Var::from(node), give_name(node.node(), var.name, false))
+                     .second;
         }
       },
       [&](const Cast& fields) {
-        out += fmt::format("T.Cast({}, {})", quote(dtype), expr(fields.value));
+        // A bare number would be folded into the cast.
+        const bool is_bare = fields.value.as<IntImm>() && fields.value.dtype() == kInt32;
+        out += fmt::format(fmt::runtime(is_bare ? "T.Cast({}, T.int32({}))" : "T.Cast({}, {})"),
+                           quote(dtype), expr(fields.value));
       },
       [&](const Binary&) { write_binary(node, context, out); },
       [&](const Not& fields) {

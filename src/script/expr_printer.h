@@ -42,8 +42,8 @@ class ExprPrinter {
   size_t defined() const { return scoped_.size(); }
   /// Frees the names that were given since there were `count`.
   void forget(size_t count);
-  /// The variables that were mentioned with no definition in sight. Their names last.
-  const std::vector<Var>& free_vars() const { return free_vars_; }
+  /// The variables that were mentioned with no definition in sight, and the names they got.
+  const std::vector<std::pair<Var, std::string>>& free_vars() const { return free_vars_; }
 
  private:
   const std::string& give_name(const void* node, std::string_view hint, bool is_scoped);
@@ -57,7 +57,7 @@ class ExprPrinter {
   std::unordered_set<std::string> taken_;
   std::unordered_map<std::string, int> last_suffix_;
   std::vector<const void*> scoped_;
-  std::vector<Var> free_vars_;
+  std::vector<std::pair<Var, std::string>> free_vars_;
 };
 
 }  // namespace tilewright::script

@@ -98,7 +98,7 @@ class Printer : public ExprPrinter {
       suite(func.body);
     }
     const std::string body = std::exchange(out_, head);
-    for (const Var& var : free_vars()) line("{} = {}()", expr(var), type_name(var.dtype()));
+    for (const auto& [var, text] : free_vars()) line("{} = {}()", text, type_name(var.dtype()));
     out_ += body;
   }
 

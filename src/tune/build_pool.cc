@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <deque>
+#include <mutex>
 #include <thread>
 
 #include <unistd.h>

@@ -1,7 +1,7 @@
 // Threads that schedule and compile candidates while the search goes on.
 #pragma once
 
-#include "tilewright/tune/source.h"
+#include "tilewright/tune/strategy.h"
 
 namespace tilewright {
 

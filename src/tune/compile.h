@@ -34,6 +34,8 @@ void warn(const CompileOptions& options, const std::string& message);
 
 /// Whose rules propose candidates. With kAuto, TVM's join ours if the budget is ample.
 enum class Rules : uint8_t { kAuto, kTilewright, kTvm };
+/// "auto", "tilewright" or "tvm".
+Rules rules_named(const std::string& name);
 
 struct TuneProgress {
   double fraction = 0;  // Of the budget.

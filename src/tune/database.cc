@@ -79,7 +79,9 @@ class Query {
   void check(int code) const {
     if (code != SQLITE_OK) complain(connection_);
   }
-  void bind(std::integral auto value) { check(sqlite3_bind_int64(statement_.get(), ++bound_, value)); }
+  void bind(std::integral auto value) {
+    check(sqlite3_bind_int64(statement_.get(), ++bound_, value));
+  }
   void bind(double value) { check(sqlite3_bind_double(statement_.get(), ++bound_, value)); }
   void bind(const std::string& value) {
     check(sqlite3_bind_text64(statement_.get(), ++bound_, value.data(), value.size(),
@@ -97,8 +99,6 @@ class Query {
   int bound_ = 0;
   int column_ = 0;
 };
-
-int64_t integer_of(Query query) { return query.step() ? query.integer() : 0; }
 
 /// Runs `edits` as one transaction, or as part of the one that is open.
 template <class Edits>
@@ -173,15 +173,17 @@ std::optional<Database> Database::open_existing(const std::string& path) {
 }
 
 Database::Database(std::string path, bool creates) : path_(std::move(path)) {
+  if (path_.empty())
+    fail(ErrorKind::kArgument, "there is no tuning database, since its path is empty");
   // SQLite gives meanings of its own to some names, but to none that starts with a slash.
   std::error_code error;
   const std::filesystem::path file = std::filesystem::absolute(path_, error);
   if (creates && !error) std::filesystem::create_directories(file.parent_path(), error);
   sqlite3* opened = nullptr;
-  const int code = error ? SQLITE_CANTOPEN
-                         : sqlite3_open_v2(file.c_str(), &opened,
-                                           SQLITE_OPEN_READWRITE | (creates ? SQLITE_OPEN_CREATE : 0),
-                                           nullptr);
+  const int code =
+      error ? SQLITE_CANTOPEN
+            : sqlite3_open_v2(file.c_str(), &opened,
+                              SQLITE_OPEN_READWRITE | (creates ? SQLITE_OPEN_CREATE : 0), nullptr);
   connection_.reset(opened, sqlite3_close_v2);
   if (code != SQLITE_OK) {
     fail(ErrorKind::kRuntime,
@@ -214,7 +216,8 @@ bool Database::has_tables() const {
   const int64_t version = query.integer();
   if (version > kSchemaVersion && application == kApplicationId) {
     fail(ErrorKind::kRuntime,
-         "the tuning database {} is from a newer Tilewright: its version is {}, and this one reads {}",
+         "the tuning database {} is from a newer Tilewright: its version is {}, and this one reads "
+         "{}",
          path_, version, kSchemaVersion);
   }
   if (tables == 0 && application == 0 && version == 0) return false;
@@ -242,8 +245,10 @@ int64_t Database::add_program(const Module& program) {
   transact(connection_, [&] {
     id = find_program(program);
     if (id) return;
-    id = integer_of({connection_, "INSERT INTO programs (hash, script) VALUES (?, ?) RETURNING id",
-                     static_cast<int64_t>(structural_hash(program)), to_script(program)});
+    Query(connection_, "INSERT INTO programs (hash, script) VALUES (?, ?)",
+          static_cast<int64_t>(structural_hash(program)), to_script(program))
+        .step();
+    id = sqlite3_last_insert_rowid(connection_.get());
   });
   return id.value_or(0);
 }
@@ -318,8 +323,8 @@ int64_t Database::merge(const Database& other) {
       if (program_text(id) != texts.at(record.key.program))
         record.trace = translated(record.trace, written_for, program(id));
       record.key.program = id;
-      if (Query(connection_, "SELECT 1 FROM records WHERE " + kHasKey + " AND trace = ?", record.key,
-                record.trace)
+      if (Query(connection_, "SELECT 1 FROM records WHERE " + kHasKey + " AND trace = ?",
+                record.key, record.trace)
               .step()) {
         continue;
       }
@@ -334,8 +339,10 @@ int64_t Database::prune(int64_t count) {
   if (count < 0) fail(ErrorKind::kArgument, "cannot keep {} records", count);
   Query(connection_,
         "DELETE FROM records WHERE failure != '' OR id IN (SELECT id FROM (SELECT id, row_number()"
-        " OVER (PARTITION BY " + kKey + " ORDER BY " + kRank + ") AS place FROM records)"
-        " WHERE place > ?)",
+        " OVER (PARTITION BY " +
+            kKey + " ORDER BY " + kRank +
+            ") AS place FROM records)"
+            " WHERE place > ?)",
         count)
       .step();
   const int64_t removed = sqlite3_changes(connection_.get());

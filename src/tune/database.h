@@ -20,6 +20,8 @@ struct RecordKey {
   std::string constants;  // The positions of the parameters that are bound, such as "1,2".
   std::string target;     // See `target_key`.
   int threads = 0;
+
+  bool operator==(const RecordKey&) const = default;
 };
 
 /// Names the hardware, apart from the number of threads.
@@ -34,8 +36,8 @@ struct Record {
   std::string failure;          // Why it is of no use, or empty.
   /// Whether a search has since raced it, or one ahead of it, and chosen another.
   bool is_beaten = false;
-  std::string origin;  // Who proposed it.
-  std::string notes;   // JSON that is kept for whoever stored it.
+  std::string origin;   // Who proposed it.
+  std::string notes;    // JSON that is kept for whoever stored it.
   int64_t created = 0;  // In seconds since 1970.
 };
 

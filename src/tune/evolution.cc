@@ -5,7 +5,7 @@
 
 #include "tilewright/ir/equal.h"
 #include "tilewright/support/integer.h"
-#include "tilewright/tune/source.h"
+#include "tilewright/tune/strategy.h"
 
 namespace tilewright {
 namespace {
@@ -21,7 +21,7 @@ constexpr size_t kPopulation = 16;
 /// The space counts as spent once this many proposals in a row have found nothing new.
 constexpr int kMaxBarren = 8;
 
-class Evolution final : public Source {
+class Evolution final : public Strategy {
  public:
   Evolution(meta::DesignSpace space, const Schedule& start, Target target, uint64_t seed)
       : space_(std::move(space)), start_(start), target_(std::move(target)), seed_(seed) {
@@ -51,8 +51,9 @@ class Evolution final : public Source {
   void observe(const Candidate& candidate) override {
     barren_ = candidate.schedule ? 0 : barren_ + 1;
     if (!candidate.schedule || !std::isfinite(candidate.seconds)) return;
-    population_.insert(std::ranges::upper_bound(population_, candidate.seconds, {}, &Member::seconds),
-                       {candidate.schedule->trace().without_postproc(), candidate.seconds});
+    population_.insert(
+        std::ranges::upper_bound(population_, candidate.seconds, {}, &Member::seconds),
+        {candidate.schedule->trace().without_postproc(), candidate.seconds});
     if (population_.size() > kPopulation) population_.pop_back();
   }
 
@@ -130,8 +131,8 @@ class Evolution final : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> evolution(const meta::DesignSpace& space, const Schedule& start,
-                                  const Target& target, uint64_t seed) {
+std::unique_ptr<Strategy> evolution(const meta::DesignSpace& space, const Schedule& start,
+                                    const Target& target, uint64_t seed) {
   return std::make_unique<Evolution>(space, start, target, seed);
 }
 

@@ -3,7 +3,7 @@
 #include <limits>
 #include <map>
 
-#include "tilewright/tune/source.h"
+#include "tilewright/tune/strategy.h"
 
 namespace tilewright {
 namespace {
@@ -16,7 +16,7 @@ constexpr size_t kOpening = 10;
 
 /// Changes one stage of the best choice so far at a time. It alternates between the model's
 /// favourites, preferring decisions that it has not seen yet, and the neighbours of the best.
-class Proposer final : public Source {
+class Proposer final : public Strategy {
  public:
   Proposer(const Space& space, Choice start);
 
@@ -109,7 +109,7 @@ std::optional<Candidate> Proposer::next() {
 
 }  // namespace
 
-std::unique_ptr<Source> ranked_options(const Space& space, const Choice& start) {
+std::unique_ptr<Strategy> ranked_options(const Space& space, const Choice& start) {
   return std::make_unique<Proposer>(space, start);
 }
 

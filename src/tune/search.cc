@@ -83,14 +83,16 @@ class Search {
       for (const auto& task : tasks_) {
         const bool has_room = task->summary().trials + in_flight_[task.get()] <
                               options_.trials_per_function.value_or(INT64_MAX);
-        const auto need = [&](Task* t) { return std::pair(t->promise(), -t->summary().trials - in_flight_[t]); };
+        const auto need = [&](Task* t) {
+          return std::pair(t->promise(), -t->summary().trials - in_flight_[t]);
+        };
         if (!task->is_done() && has_room && (!neediest || need(task.get()) > need(neediest)))
           neediest = task.get();
       }
       if (!neediest) return false;
       std::optional<Candidate> candidate = neediest->propose();
       if (!candidate) continue;
-      owners_[candidate->source] = neediest;
+      owners_[candidate->strategy] = neediest;
       ++in_flight_[neediest];
       pool.submit(*std::move(candidate), neediest->compiler());
       return true;
@@ -98,7 +100,7 @@ class Search {
   }
 
   void measure(std::vector<Candidate> built) {
-    const auto owner = [&](const Candidate& candidate) { return owners_.at(candidate.source); };
+    const auto owner = [&](const Candidate& candidate) { return owners_.at(candidate.strategy); };
     for (std::span rest(built); !rest.empty() && has_time();) {
       Task* task = owner(rest[0]);
       size_t count = 1;
@@ -120,7 +122,8 @@ class Search {
     while (has_time()) {
       if (!runner.needs_quiet() || pool.pending() == 0) {
         while (pool.pending() < depth &&
-               trials() + static_cast<int64_t>(pool.pending()) < options_.trials.value_or(INT64_MAX) &&
+               trials() + static_cast<int64_t>(pool.pending()) <
+                   options_.trials.value_or(INT64_MAX) &&
                submit(pool)) {
         }
       }
@@ -134,11 +137,17 @@ class Search {
   const TuneOptions& options_;
   double seconds_;
   std::vector<std::unique_ptr<Task>> tasks_;
-  std::map<const Source*, Task*> owners_;
+  std::map<const Strategy*, Task*> owners_;
   std::map<const Task*, int64_t> in_flight_;
 };
 
 }  // namespace
+
+Rules rules_named(const std::string& name) {
+  if (name != "auto" && name != "tilewright" && name != "tvm")
+    fail(ErrorKind::kArgument, R"(`rules` must be "auto", "tilewright" or "tvm", not "{}")", name);
+  return name == "auto" ? Rules::kAuto : name == "tvm" ? Rules::kTvm : Rules::kTilewright;
+}
 
 Kernel tune(const Module& module, const TuneOptions& options) {
   return Search(module, {options.compile.entry}, options).run().begin()->second;

@@ -1,5 +1,7 @@
 #include "tilewright/tune/shelf.h"
 
+#include <algorithm>
+
 #include "tilewright/ir/visit.h"
 #include "tilewright/schedule/translate.h"
 #include "tilewright/script/print.h"
@@ -37,13 +39,13 @@ Module stored_form(const Module& module, const std::string& entry) {
   return kept;
 }
 
-Shelf::Shelf(Database database, Module module, std::string entry, const Target& target,
-             const std::vector<std::string>& constants)
+Shelf::Shelf(Database database, Module module, std::string entry,
+             const std::optional<Target>& target, const std::vector<std::string>& constants)
     : database_(std::move(database)),
       module_(std::move(module)),
       entry_(std::move(entry)),
-      ours_(stored_form(module_, entry_)),
-      key_{.target = target_key(target), .threads = target.gpu ? 0 : target.threads} {
+      ours_(stored_form(module_, entry_)) {
+  if (target) key_ = {.target = target_key(*target), .threads = target->gpu ? 0 : target->threads};
   for (size_t position = 0; const Param& param : module_.functions.at(entry_)->params) {
     if (param.buffer && std::ranges::count(constants, std::string(param.buffer->name)) > 0)
       key_.constants += (key_.constants.empty() ? "" : ",") + std::to_string(position);
@@ -61,28 +63,40 @@ std::vector<Record> Shelf::records(int64_t limit) const {
   return key_.program == 0 ? std::vector<Record>{} : database_.records(key_, limit);
 }
 
-std::optional<Schedule> Shelf::replay(const Record& record) const {
+std::optional<Trace> Shelf::trace_of(const Record& record) const {
   try {
     Trace trace = Trace::from_json(record.trace);
     if (theirs_) trace = *translate_trace(std::move(trace), *theirs_, ours_);
-    Schedule sch(module_);
-    sch.work_on(entry_);
-    *sch.replay(rename_function(std::move(trace), stored_name(module_, entry_), entry_));
-    return sch;
+    return rename_function(std::move(trace), stored_name(module_, entry_), entry_);
   } catch (const std::exception&) {
     return std::nullopt;
   }
 }
 
+std::optional<Schedule> Shelf::replay(const Record& record) const {
+  const std::optional<Trace> trace = trace_of(record);
+  Schedule sch(module_);
+  sch.work_on(entry_);
+  try {
+    return trace && sch.replay(*trace) ? std::optional(sch) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void Shelf::add_program() {
+  if (key_.program == 0) use_program(database_.add_program(ours_));
+}
+
 std::string Shelf::stored_trace(const Trace& trace) const {
-  const Trace renamed = rename_function(trace.simplified(), entry_, stored_name(module_, entry_));
+  const Trace renamed = rename_function(trace, entry_, stored_name(module_, entry_));
   if (!theirs_) return renamed.json();
   const Result<Trace> translated = translate_trace(renamed, ours_, *theirs_);
   return (translated ? *translated : renamed).json();
 }
 
 int64_t Shelf::add(const Trace& trace, Record record) {
-  if (key_.program == 0) use_program(database_.add_program(ours_));
+  add_program();
   record.key = key_;
   record.trace = stored_trace(trace);
   return database_.add(record);

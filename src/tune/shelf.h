@@ -14,13 +14,17 @@ Module stored_form(const Module& module, const std::string& entry);
 class Shelf {
  public:
   /// `constants` names the bound parameters.
-  Shelf(Database database, Module module, std::string entry, const Target& target,
+  Shelf(Database database, Module module, std::string entry, const std::optional<Target>& target,
         const std::vector<std::string>& constants = {});
 
   Database& database() { return database_; }
+  /// The program's number, or 0 if it is not stored yet.
+  int64_t program() const { return key_.program; }
+  void add_program();
   /// The best first, and the failures last.
   std::vector<Record> records(int64_t limit = -1) const;
-  /// Nothing if the record no longer replays.
+  /// These give nothing if the record can no longer be read, or no longer replays.
+  std::optional<Trace> trace_of(const Record& record) const;
   std::optional<Schedule> replay(const Record& record) const;
   /// The trace as a record would hold it.
   std::string stored_trace(const Trace& trace) const;

@@ -90,7 +90,7 @@ void Task::start() {
     first.schedule = is_written ? Schedule(module_) : *space_->build(first.choice);
     first.image = compiler_->builder.image(first.schedule->mod());
     if (!is_written && !theirs_) ours_ = ranked_options(*space_, first.choice);
-    first.source = ours_.get();
+    first.strategy = ours_.get();
     measure({&first, 1});
     if (!leaders_.empty()) baseline_ = leaders_[0];
   }
@@ -132,8 +132,7 @@ double Task::best_time() const { return leaders_.empty() ? kInfinity : leaders_[
 double Task::timeout() const {
   // In a confined search the first candidate is a random one, which may never end.
   const double patience = options_.is_confined ? kSamplePatience : kPatience;
-  return leaders_.empty() ? patience
-                          : 1 + kTimeoutFactor * best_time();
+  return leaders_.empty() ? patience : 1 + kTimeoutFactor * best_time();
 }
 
 double Task::final_seconds() const {
@@ -159,7 +158,7 @@ bool Task::is_at_ceiling() {
   return floor_ && best_time() * kNearPeak <= *floor_ && best_time() >= *floor_ * kNearPeak;
 }
 
-Source* Task::choose_source() {
+Strategy* Task::choose_strategy() {
   const bool has_ours = ours_ && !spent_.contains(ours_.get());
   if (may_add_theirs_ && (!has_ours || summary_.trials - last_gain_ >= kStall)) {
     may_add_theirs_ = false;
@@ -184,12 +183,12 @@ std::optional<Candidate> Task::propose() {
     summary_.ending = "ceiling";
     return std::nullopt;
   }
-  while (Source* source = choose_source()) {
-    if (std::optional<Candidate> candidate = source->next()) {
+  while (Strategy* strategy = choose_strategy()) {
+    if (std::optional<Candidate> candidate = strategy->next()) {
       ++proposed_;
       return candidate;
     }
-    spent_.insert(source);
+    spent_.insert(strategy);
   }
   summary_.ending = "space";
   return std::nullopt;
@@ -213,7 +212,8 @@ void Task::store(Candidate& candidate) {
     } else {
       record.failure = candidate.problem + ": " + candidate.detail;
     }
-    records_.push_back(candidate.record = shelf.add(candidate.schedule->trace(), record));
+    records_.push_back(candidate.record =
+                           shelf.add(candidate.schedule->trace().simplified(), record));
   });
 }
 
@@ -249,17 +249,18 @@ void Task::note(const Candidate& candidate) {
     ++summary_.rejected[candidate.problem];
     last_failure_ = candidate.problem + ": " + candidate.detail;
   }
-  summary_.history.push_back({now_(), candidate.seconds, candidate.origin, candidate.problem,
-                              candidate.detail});
+  summary_.history.push_back(
+      {now_(), candidate.seconds, candidate.origin, candidate.problem, candidate.detail});
 }
 
 void Task::measure(std::span<Candidate> candidates) {
   std::vector<runtime::Image> images;
   for (Candidate& candidate : candidates) {
     if (!candidate.schedule || !candidate.problem.empty()) continue;
-    const auto known = failures_.empty() || !shelf_
-                           ? failures_.end()
-                           : failures_.find(shelf_->stored_trace(candidate.schedule->trace()));
+    const auto known =
+        failures_.empty() || !shelf_
+            ? failures_.end()
+            : failures_.find(shelf_->stored_trace(candidate.schedule->trace().simplified()));
     // A timeout may have been the fault of a busy machine.
     if (known == failures_.end() || known->second.failure.starts_with("timeout")) {
       images.push_back(candidate.image);
@@ -279,10 +280,11 @@ void Task::measure(std::span<Candidate> candidates) {
       candidate.seconds = measured.seconds;
       measured.failure ? reject(candidate, *measured.failure) : admit(candidate);
     }
-    if (candidate.source) candidate.source->observe(candidate);
+    if (candidate.strategy) candidate.strategy->observe(candidate);
     if (std::isfinite(candidate.seconds)) {
-      leaders_.insert(std::ranges::upper_bound(leaders_, candidate.seconds, {}, &Candidate::seconds),
-                      candidate);
+      leaders_.insert(
+          std::ranges::upper_bound(leaders_, candidate.seconds, {}, &Candidate::seconds),
+          candidate);
       if (leaders_.size() > kFinalists) leaders_.pop_back();
     }
     if (candidate.schedule || !candidate.problem.empty()) note(candidate);
@@ -301,7 +303,8 @@ Kernel Task::finish(double seconds) {
     std::vector<runtime::Image> images;
     for (const Candidate& finalist : field) images.push_back(finalist.image);
     constexpr double kLongestRace = 0.1;
-    const double each = std::clamp(seconds * 0.6 / static_cast<double>(field.size()), 0.002, kLongestRace);
+    const double each =
+        std::clamp(seconds * 0.6 / static_cast<double>(field.size()), 0.002, kLongestRace);
     const std::vector<Measurement> results =
         runner_->race(images, {.seconds = each, .timeout = timeout() * kFinalists});
     for (size_t i = 0; i < field.size(); ++i) {

@@ -41,7 +41,7 @@ class Task {
   struct Compiler;
 
   void enter_stored_records();
-  Source* choose_source();
+  Strategy* choose_strategy();
   bool is_at_ceiling();
   double timeout() const;
   void note(const Candidate& candidate);
@@ -59,17 +59,17 @@ class Task {
   std::optional<Shelf> shelf_;
   std::unique_ptr<Runner> runner_;
   std::optional<Space> space_;
-  std::unique_ptr<Source> ours_;
-  std::unique_ptr<Source> theirs_;
+  std::unique_ptr<Strategy> ours_;
+  std::unique_ptr<Strategy> theirs_;
   bool may_add_theirs_ = false;
-  std::set<const Source*> spent_;
+  std::set<const Strategy*> spent_;
 
   TuningSummary summary_;
   std::vector<Candidate> leaders_;  // The fastest first.
   /// The model's pick and the best stored one, which are in the final whatever their first times.
   std::optional<Candidate> baseline_;
   std::optional<Candidate> recalled_;
-  std::vector<int64_t> records_;           // Those that the winner will have beaten.
+  std::vector<int64_t> records_;            // Those that the winner will have beaten.
   std::map<std::string, Record> failures_;  // Of earlier searches, by trace.
   int64_t proposed_ = 0;
   int64_t last_gain_ = 0;  // The trial that last made a real difference.

@@ -11,7 +11,7 @@ foreach(folder IN LISTS entries)
     target_compile_options(${folder}_test PRIVATE -O0)
     target_link_libraries(${folder}_test PRIVATE tilewright GTest::gmock_main ${RAPIDCHECK_LIBRARY})
     add_test(NAME ${folder} COMMAND ${folder}_test)
-    set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+    set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1;TILEWRIGHT_DB=")
   endif()
 endforeach()
 

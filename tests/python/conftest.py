@@ -1,14 +1,27 @@
 import ctypes
 import mmap
+import os
+import uuid
 
 import numpy as np
 import pytest
+
+# For what is compiled while the tests are collected.
+os.environ["TILEWRIGHT_DB"] = ""
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--float-step", type=int, default=40009, help="test maths at every so many float32s"
     )
+
+
+@pytest.fixture(autouse=True)
+def tuning_database(tmp_path_factory, monkeypatch):
+    """No test sees the user's records, or another test's."""
+    path = tmp_path_factory.getbasetemp() / "databases" / f"{uuid.uuid4()}.db"
+    monkeypatch.setenv("TILEWRIGHT_DB", str(path))
+    return path
 
 
 @pytest.fixture

@@ -4,9 +4,19 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from tilewright import _core, schedule, script, te, workloads
+from tilewright import _core, meta_schedule, schedule, script, te, workloads
+from tilewright.meta_schedule.testing import space_generation
 from tilewright.schedule import testing
-from tilewright.tvm import _devices, _intrinsics, _nvcc, _runtime, _structure, _testing, _topi, _wmma
+from tilewright.tvm import (
+    _devices,
+    _intrinsics,
+    _nvcc,
+    _runtime,
+    _structure,
+    _testing,
+    _topi,
+    _wmma,
+)
 
 Names = dict[str, Any]
 
@@ -52,9 +62,6 @@ _FUNCTOR = _take(_structure, "post_order_visit pre_order_visit renew_defs") | _t
 )
 
 _VNNI = schedule.TensorIntrin.get(schedule.VNNI_DOT_16x4_INTRIN)
-_CUDA = _wmma.CONSTANTS | {
-    name: value for name, value in vars(_wmma).items() if name.startswith("get_wmma")
-}
 
 _REGISTRY = _take(_nvcc, "get_global_func register_global_func")
 _REGISTRY |= {"register_func": _nvcc.register_global_func}
@@ -85,7 +92,7 @@ def _tir(is_tirx: bool) -> dict[str, Names | ModuleType]:
         ".schedule.testing": testing,
         ".tensor_intrin": {},
         ".tensor_intrin.arm_cpu": _intrinsics.ARM_CPU,
-        ".tensor_intrin.cuda": _CUDA,
+        ".tensor_intrin.cuda": _wmma.NAMES,
         ".tensor_intrin.dot_product_common": _intrinsics.DP4A,
         ".tensor_intrin.hexagon": _intrinsics.HEXAGON,
         ".tensor_intrin.rocm": _intrinsics.ROCM,
@@ -114,7 +121,9 @@ MODULES: dict[str, Names | ModuleType] = {
         "InternalError": _core.Error,
         "TVMError": _core.Error,
     },
-    ".ffi": _EQUALITY | _REGISTRY | _take(_structure, "WalkOrder WalkResult structural_map structural_walk"),
+    ".ffi": _EQUALITY
+    | _REGISTRY
+    | _take(_structure, "WalkOrder WalkResult structural_map structural_walk"),
     **dict.fromkeys((".ir", ".ir.base", ".ir.expr", ".ir.function", ".ir.module"), _IR),
     ".ir.transform": _PASSES,
     ".nd": _TENSORS,
@@ -150,5 +159,21 @@ MODULES: dict[str, Names | ModuleType] = {
     },
 }
 
-for _tuner in (".meta_schedule", ".s_tir.meta_schedule"):
-    MODULES |= {_tuner: {}, f"{_tuner}.testing": {}, f"{_tuner}.testing.te_workload": workloads}
+_PARTS = [
+    name for name in meta_schedule.__all__ if isinstance(getattr(meta_schedule, name), ModuleType)
+]
+_META: dict[str, Names | ModuleType] = {
+    "": _take(meta_schedule, " ".join(meta_schedule.__all__)),
+    **{f".{name}": getattr(meta_schedule, name) for name in _PARTS},
+    ".testing": {},
+    ".testing.space_generation": space_generation,
+    ".testing.te_workload": workloads,
+    ".tune": _take(meta_schedule, "TuneConfig tune_tir"),
+    ".utils": _take(meta_schedule, "derived_object"),
+}
+MODULES |= {
+    tuner + path: names
+    for tuner in (".meta_schedule", ".s_tir.meta_schedule")
+    for path, names in _META.items()
+}
+MODULES[".ir.utils"] = _take(meta_schedule, "derived_object")

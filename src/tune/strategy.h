@@ -11,12 +11,12 @@
 
 namespace tilewright {
 
-class Source;
+class Strategy;
 
 struct Candidate {
   /// It runs on some other thread, and gives nothing if it finds only what was proposed before.
   std::function<std::optional<Schedule>()> make;
-  Source* source = nullptr;
+  Strategy* strategy = nullptr;
   std::string origin;
   Choice choice;  // Its place in a `Space`, if it is from one.
 
@@ -31,10 +31,10 @@ struct Candidate {
   int64_t record = 0;  // Its id in the database, once it is there.
 };
 
-/// Only the search's own thread calls these, and the source outlives its candidates' `make`.
-class Source {
+/// Only the search's own thread calls these, and the strategy outlives its candidates' `make`.
+class Strategy {
  public:
-  virtual ~Source() = default;
+  virtual ~Strategy() = default;
   /// Nothing once it has run out.
   virtual std::optional<Candidate> next() = 0;
   /// Hears how a candidate of its own did. One that failed has no finite time.
@@ -42,11 +42,11 @@ class Source {
 };
 
 /// The options of our rules: the model's favourites, and the neighbours of the best.
-std::unique_ptr<Source> ranked_options(const Space& space, const Choice& start);
+std::unique_ptr<Strategy> ranked_options(const Space& space, const Choice& start);
 
 /// Samples of a design space that the model ranks well, and then mutations of the fastest.
 /// `start` works on the function to be scheduled.
-std::unique_ptr<Source> evolution(const meta::DesignSpace& space, const Schedule& start,
-                                  const Target& target, uint64_t seed);
+std::unique_ptr<Strategy> evolution(const meta::DesignSpace& space, const Schedule& start,
+                                    const Target& target, uint64_t seed);
 
 }  // namespace tilewright
