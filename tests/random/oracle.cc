@@ -106,9 +106,15 @@ bool Oracle::check(const Schedule& sch, const Target& target, bool must_compile)
     if (!target.gpu || must_compile || !is_refusal) throw;
     return false;
   }
-  compare(run([&](auto arguments) { kernel->executable().call(arguments); },
-              target.gpu ? DLDevice{kDLCUDA, 0} : runtime::kHost),
-          "the kernel");
+  try {
+    compare(run([&](auto arguments) { kernel->executable().call(arguments); },
+                target.gpu ? DLDevice{kDLCUDA, 0} : runtime::kHost),
+            "the kernel");
+  } catch (const Error& error) {
+    // A cache may copy a whole box of which only a part has been made so far.
+    if (must_compile || error.message().find("unwritten shared") == std::string::npos) throw;
+    return false;
+  }
   return true;
 }
 

@@ -109,6 +109,7 @@ class Emitter {
   std::unordered_map<Var, DType> pointees_;
   VarSet written_;
   VarSet aligned_;
+  VarSet counters_;  // The variables of loops that are not unrolled, and what depends on them.
   DType result_;
   Code condition_;  // Under which the expression that is being written is evaluated, if any.
   bool in_index_ = false;

@@ -227,7 +227,16 @@ Code Emitter::emit_binary(const Binary& node, DType dtype) {
   const Code b = emit(node.b);
   if (is_comparison(node.op))
     return infix(a, symbol_of(node.op), b, Binding::kCompare, kBool, {0, 1});
-  return arithmetic(node.op, a, b, dtype);
+  // NVVM 13.0 computes a small remainder in 8 or 16 bits. If that is part of an address in a loop,
+  // it then moves a constant term out past the truncation, which changes the address.
+  const bool is_misread =
+      (node.op == kFloorMod || node.op == kMod) && dtype.is_integer() &&
+      a.range.within(0, UINT16_MAX) && b.range.is_point() && b.range.within(3, UINT16_MAX) &&
+      !std::has_single_bit(static_cast<uint64_t>(b.range.lo)) && uses_any(node.a, counters_);
+  if (!is_misread) return arithmetic(node.op, a, b, dtype);
+  Code rest = apply(prelude_.use("tw_remainder"), {a, b}, kInt32);
+  rest.range = {0, b.range.lo - 1};
+  return dtype == kInt64 ? rest : as_type(std::move(rest), dtype);
 }
 
 Code Emitter::arithmetic(BinaryOp op, const Code& a, const Code& b, DType dtype) {

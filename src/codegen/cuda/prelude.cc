@@ -98,6 +98,11 @@ template <int N, class Word, class T> __device__ __forceinline__ tw_vec<T, N> tw
   const T rest = tw_mod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
 })"},
+    {"tw_remainder", R"(__device__ __forceinline__ int tw_remainder(int a, int b) {
+  int rest;
+  asm("rem.u32 %0, %1, %2;" : "=r"(rest) : "r"(a), "r"(b));
+  return rest;
+})"},
     {"tw_shift_left", R"(template <class T> __device__ __forceinline__ T tw_shift_left(T a, T b) {
   return (unsigned long long)b < 8 * sizeof(T) ? T((unsigned long long)a << b) : T(0);
 })"},

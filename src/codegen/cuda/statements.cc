@@ -70,6 +70,7 @@ void Emitter::emit_loop(const For& loop) {
   const std::string name = names_.fresh(loop.var.name());
   values_[loop.var] = {
       name, Binding::kAtom, {all.lo, all.has_hi() ? std::max(all.hi - 1, all.lo) : all.hi}, type};
+  if (loop.kind != LoopKind::kUnrolled) counters_.insert(loop.var);
   constexpr int64_t kMaxUnrolled = 1024;
   if (loop.kind == LoopKind::kUnrolled &&
       as_int(loop.extent).value_or(kMaxUnrolled + 1) <= kMaxUnrolled) {
@@ -91,6 +92,7 @@ void Emitter::emit_branch(const If& branch) {
 
 void Emitter::define(const Var& var, const Expr& value) {
   const DType dtype = var.dtype();
+  if (uses_any(value, counters_)) counters_.insert(var);
   if (dtype.is_vector()) {
     values_[var] = lane_of(hold(value, var.name()), dtype);
     return;

@@ -41,11 +41,30 @@ std::string name_for(const For& loop) {
          loop.thread.substr(loop.thread.size() - 1);
 }
 
+/// The buffers into which different threads may store different values.
+VarSet personal_buffers(const Stmt& kernel) {
+  VarSet varying, written, personal;
+  for_each<For>(kernel, [&](const For& loop) {
+    if (axis_of(loop) >= kFirstThreadAxis) varying.insert(loop.var);
+  });
+  for_each<Let>(kernel, [&](const Let& let) { varying.insert(let.var); });
+  for_each<Store>(kernel, [&](const Store& store) { written.insert(store.buffer->data); });
+  for_each<Store>(kernel, [&](const Store& store) {
+    bool varies = uses_any(store.value, varying) || store.value.has_effects();
+    for_each<Load>(store.value, [&](const Load& read) {
+      varies |= read.buffer->data != store.buffer->data && written.contains(read.buffer->data) &&
+                !is_shared(read.buffer->scope);
+    });
+    if (varies) personal.insert(store.buffer->data);
+  });
+  return personal;
+}
+
 /// Merges the bound loops of one kernel.
 class Unifier : public Mutator {
  public:
   Unifier(Analyzer& analyzer, const Stmt& kernel)
-      : analyzer_(analyzer), free_(free_variables(kernel)) {
+      : analyzer_(analyzer), free_(free_variables(kernel)), personal_(personal_buffers(kernel)) {
     const auto ends_thread = [](const Jump& jump) { return jump.kind == JumpKind::kThreadReturn; };
     if (contains<Jump>(kernel, ends_thread)) diverges_.set();
     for_each<For>(kernel, [&](const For& loop) {
@@ -63,7 +82,7 @@ class Unifier : public Mutator {
     std::vector<Attribute> exchanged;
     for (const auto& [data, use] : uses_) {
       if (!use.is_written) continue;
-      if ((use.differs_on & kThreadAxes).any()) exchanged.push_back({Expr(data)});
+      if (!use.is_global || (use.differs_on & kThreadAxes).any()) exchanged.push_back({Expr(data)});
       if (use.is_global && (use.differs_on & ~kThreadAxes).any()) require_blocks_apart(outer, data);
     }
     outer.annotations = std::move(annotations_);
@@ -186,12 +205,14 @@ class Unifier : public Mutator {
 
   Stmt write(const Stmt& stmt, const Store& node) {
     const std::string scope = mutate(node.buffer)->scope;
-    // Threads that would all do the same to one shared element leave it to the first.
+    // Threads that would all do the same to one element leave it to the first.
     const AxisSet differ = diverges_ | axes_in(node.indices) | axes_in({node.predicate});
-    const AxisSet alike = is_shared(scope) ? kThreadAxes & ~differ : AxisSet();
+    const bool is_common =
+        is_shared(scope) || (is_global(scope) && !personal_.contains(node.buffer->data));
+    const AxisSet alike = is_common ? kThreadAxes & ~differ : AxisSet();
     note(node.buffer, true, alike);
     if (is_private(scope)) return descend(stmt);
-    return once(descend(stmt), is_shared(scope) ? (missing() & kThreadAxes) | alike : missing());
+    return once(descend(stmt), alike | (is_shared(scope) ? missing() & kThreadAxes : missing()));
   }
 
   /// A global buffer that is made inside the kernel belongs to a thread or a block. If its size is
@@ -287,6 +308,7 @@ class Unifier : public Mutator {
 
   Analyzer& analyzer_;
   std::vector<Var> free_;
+  VarSet personal_;
   std::vector<Buffer> outside_;  // What is allocated round the launch.
   AxisSet diverges_;             // The axes that may decide whether a statement runs.
   std::array<ThreadAxis, kAxes> axes_;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "tilewright/arith/tiling.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/lower/gpu/passes.h"
 #include "tilewright/lower/homes.h"
@@ -20,6 +21,7 @@ class Rule {
 
   Home choose(Home declared) const {
     if (is_global(declared.scope)) return for_global(std::move(declared));
+    if (const std::optional<Home> own = as_scratch(declared)) return *own;
     Home home = is_shared(declared.scope) ? for_block(declared) : declared;
     const Launch launch = launch_in(home);
     if (launch.end == 0) return as_global(std::move(declared));
@@ -35,7 +37,7 @@ class Rule {
       home = homes_.deepest(std::move(home));
     }
     if (is_private(home.scope) && home.moves && !bytes_of(home))
-      return for_global(as_global(std::move(declared)));
+      return for_global(with_global_scope(std::move(declared)));
     return home;
   }
 
@@ -61,7 +63,47 @@ class Rule {
     return launch;
   }
 
-  static Home as_global(Home home) {
+  /// A shared buffer whose same elements each thread fills and reads for itself is really its own.
+  std::optional<Home> as_scratch(Home home) const {
+    const Launch launch = launch_in(home);
+    if (!is_shared(home.scope) || launch.end == 0 || home.depth < launch.end) return std::nullopt;
+    const auto is_placed = [&](const Access& access) {
+      return std::any_of(
+          access.loops.begin(), access.loops.begin() + static_cast<std::ptrdiff_t>(launch.end),
+          [&](const arith::Iterator& loop) {
+            return std::ranges::any_of(access.indices,
+                                       [&](const Expr& index) { return uses(index, loop.var); });
+          });
+    };
+    if (std::ranges::any_of(home.accesses, is_placed) ||
+        !reads_are_covered(analyzer_, home.accesses, home.accesses[0].loops[launch.end - 1].var))
+      return std::nullopt;
+    home.scope = "local";
+    return home;
+  }
+
+  /// Threads that each write and then read a copy of their own cannot be given one between them.
+  Home as_global(Home home) const {
+    for (const Access& write : home.accesses) {
+      for (const arith::Iterator& loop : write.loops) {
+        if (!write.is_write || !bound(loop) || is_virtual(*bound(loop))) continue;
+        const auto clashes = [&](const Access& read) {
+          const bool is_inside =
+              std::ranges::count(read.loops, loop.var, &arith::Iterator::var) > 0;
+          const bool matters = is_private(home.scope) || arith::is_part_of(read, write);
+          return !read.is_write && is_inside && matters &&
+                 !iterations_are_disjoint(analyzer_, std::array{write, read}, loop.var);
+        };
+        if (std::ranges::none_of(home.accesses, clashes)) continue;
+        fail_at(write.span, ErrorKind::kProgram,
+                "`{}` is {}, and has a copy for each {}, so it cannot outlive its kernel",
+                std::string(write.buffer->name), home.scope, bound(loop)->thread);
+      }
+    }
+    return with_global_scope(std::move(home));
+  }
+
+  static Home with_global_scope(Home home) {
     home.scope = "global";
     return home;
   }
