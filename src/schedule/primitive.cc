@@ -223,7 +223,8 @@ std::vector<Primitive> make_table() {
                "Writes an output through a buffer that is indexed by a map of the block's axes.",
                block, write, scope, input("index_map"));
   TW_PRIMITIVE(reindex, "ReIndex",
-               "Stages a buffer through one that the block's axes index directly.", block, buffer);
+               "Stages a buffer through one that the block's axes index directly.", block, buffer,
+               extended);
   TW_PRIMITIVE(cache_inplace, "CacheInplace",
                "Copies a buffer in before a block that updates it, and out afterwards.", block,
                read, scope);

@@ -69,7 +69,7 @@ Id cache_read(State&, const BlockAt&, int64_t index, Text scope, const std::vect
 Id cache_write(State&, const BlockAt&, int64_t index, Text scope, const std::vector<BlockAt>&);
 
 // reindex.cc
-Id reindex(State&, const BlockAt&, BufferIndex);
+Id reindex(State&, const BlockAt&, BufferIndex, bool extended);
 Id reindex_cache_read(State&, const BlockAt&, int64_t index, Text scope, const IndexMap&);
 Id reindex_cache_write(State&, const BlockAt&, int64_t index, Text scope, const IndexMap&);
 std::vector<Id> cache_index(State&, const BlockAt&, Text scope, int64_t cse_thresh);

@@ -24,14 +24,26 @@ Expr in_bounds(const Buffer& buffer, const std::vector<Expr>& indices) {
   return condition;
 }
 
+/// The indices of the first of the places at which a plain store reads a buffer.
+std::vector<Expr> first_read(const BlockAt& block, const Buffer& buffer) {
+  std::optional<std::vector<Expr>> first;
+  for_each<Load>(block->body, [&](const Load& read) {
+    if (!first && read.buffer == buffer && !read.predicate) first = read.indices;
+  });
+  const bool is_plain = first && block->body.as<Store>() &&
+                        !block->body.as<Store>()->value.dtype().is_vector() &&
+                        !touches_of(block.stmt()).hides(buffer);
+  return is_plain ? *first : only_indices(block, buffer);
+}
+
 /// One access of a block that is to go through `copy`, at `inner`, in place of `buffer` at `outer`.
 struct Detour {
-  Detour(const BlockAt& at, BufferIndex index)
+  Detour(const BlockAt& at, BufferIndex index, bool takes_first = false)
       : block(at),
         flow(at.scope()),
         is_write(index.is_write),
         buffer(region_at(at, index).buffer),
-        outer(only_indices(at, buffer)) {
+        outer(takes_first && !is_write ? first_read(at, buffer) : only_indices(at, buffer)) {
     require_unconditional(block);
     require_no_loop_variables(block);
     if (!is_write && flow.stage(block).touches.writes_to(buffer))
@@ -45,6 +57,22 @@ struct Detour {
             .predicate = in_bounds(buffer, outer),
             .body = is_write ? store(buffer, outer, load(copy, inner))
                              : store(copy, inner, load(buffer, outer))};
+  }
+
+  Stmt redirected() const {
+    bool has_others = false;
+    for_each<Load>(block.stmt(), [&](const Load& read) {
+      has_others |= read.buffer == buffer && !identical(read.indices, place);
+    });
+    if (!has_others)
+      return redirect(block.stmt(), buffer, copy, [&](const auto&) { return inner; });
+    const Stmt edited = rewrite(block.stmt(), [&](const Expr& node) {
+      const auto* read = node.as<Load>();
+      return read && read->buffer == buffer && identical(read->indices, place)
+                 ? load(copy, inner, read->predicate)
+                 : node;
+    });
+    return arith::with_inferred_regions(*edited.as<Block>());
   }
 
   /// Puts the copying nest at `slot`. Nothing may meddle with the buffer between it and the block.
@@ -65,7 +93,7 @@ struct Detour {
     }
     Draft draft(block.func);
     slot.fill(draft, stage);
-    draft.replace(block, redirect(block.stmt(), buffer, copy, [&](const auto&) { return inner; }));
+    draft.replace(block, redirected());
     draft.allocate(flow.scope(), copy);
     if (is_write && !is_self_contained(locate(draft.func(), flow.scope()->id), copy)) {
       refuse("cannot prove that {} writes all of {} that would be copied, before it reads any",
@@ -82,6 +110,7 @@ struct Detour {
   bool is_write;
   Buffer buffer;
   std::vector<Expr> outer;
+  const std::vector<Expr> place = outer;  // As the block writes it.
   Buffer copy;
   std::vector<Expr> inner;
 };
@@ -174,8 +203,8 @@ Id reindex_cache(State& state, const BlockAt& block, BufferIndex index, Text sco
 
 }  // namespace
 
-Id reindex(State& state, const BlockAt& block, BufferIndex index) {
-  Detour detour(block, index);
+Id reindex(State& state, const BlockAt& block, BufferIndex index, bool extended) {
+  Detour detour(block, index, extended);
   const Buffer& buffer = detour.buffer;
   require_cacheable(block, buffer, buffer->scope);
   // An axis of extent 1 counts only where it is a whole index.

@@ -117,8 +117,8 @@ std::vector<Move> make_moves() {
           p.dice.percent(80) ? Blocks() : Blocks{p.consumer(b)});
   TW_MOVE(1, "reindex_cache_read", b, p.read(b), p.scope(), p.index_map(p.rank(b), true));
   TW_MOVE(1, "reindex_cache_write", b, p.write(b), p.scope(), p.index_map(p.rank(b), true));
-  TW_MOVE(1, "reindex", b,
-          p.dice.percent(50) ? List{"read", p.read(b)} : List{"write", p.write(b)});
+  TW_MOVE(1, "reindex", b, p.dice.percent(50) ? List{"read", p.read(b)} : List{"write", p.write(b)},
+          true);
   TW_MOVE(1, "cache_inplace", b, p.read(b), p.scope());
   TW_MOVE(1, "cache_index", b, "global", p.dice.between(0, 2));
   TW_MOVE(1, "read_at", p.loop(b), b, p.read(b), p.scope());

@@ -37,7 +37,9 @@ double overlapped(std::initializer_list<double> times) {
 }  // namespace
 
 bool fits(const Work& work, const Gpu& gpu) {
+  constexpr double kMargin = 1.25;  // For what the estimate of registers misses.
   return work.threads <= gpu.threads_per_block && work.registers <= kMostRegisters &&
+         work.registers * kMargin * work.threads <= gpu.registers_per_multiprocessor &&
          work.shared_bytes <= static_cast<double>(gpu.shared_per_block) &&
          work.blocks <= static_cast<double>(gpu.grid_limit[0]) && resident_blocks(work, gpu) >= 1;
 }

@@ -182,8 +182,8 @@ Normalised normalise(Schedule& sch, const Group& group, const Product& product,
   Normalised result{block};
   Blocks gathers;
   for (const Product::Factor& factor : product.factors)
-    gathers.push_back(
-        *sch.run<BlockRV>("reindex", block, read_buffer(read_index(sch, block, factor.buffer))));
+    gathers.push_back(*sch.run<BlockRV>(
+        "reindex", block, read_buffer(read_index(sch, block, factor.buffer)), kExtended));
   result.write_back = *sch.run<BlockRV>("reindex", block, write_buffer(0));
   if (group.epilogue) *sch.reverse_compute_inline(group.epilogue->block);
 

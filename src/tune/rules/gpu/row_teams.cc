@@ -31,6 +31,7 @@ struct Plan {
 /// A member, and how it goes along a row.
 struct Link : Member {
   std::vector<size_t> columns;   // None if it has one value for each row.
+  double operations = 0;         // For each element. What is the same along the row is done once.
   bool is_needed_later = false;  // Outside the chain.
 
   /// Whether the operand's last indices are just the columns, and no other index has one.
@@ -55,7 +56,8 @@ struct Chain {
   int64_t length = 1;
   double rows = 1;
   bool is_symbolic = false;
-  /// The inputs that more than one link reads along the row.
+  /// The inputs that are read along the row more than once, or under a mask, which would stop a
+  /// load from being a vector.
   std::vector<Buffer> shared_inputs;
 
   static std::optional<Chain> of(Schedule& sch, const std::vector<Member>& members) {
@@ -102,6 +104,18 @@ struct Chain {
         !link.runs_along(nest.output))
       return false;
 
+    link.operations =
+        std::max(1.0, !is_whole || !sch.get(member.block).body.as<Store>()
+                          ? nest.operations
+                          : count_operations(rewrite(nest.value, [&](const Expr& node) -> Expr {
+                              const bool is_fixed = node.as<Load>() &&
+                                                    node.as<Load>()->buffer != nest.output.buffer &&
+                                                    !link.moves(nest.axes_in(node));
+                              return is_fixed ? Var("fixed", node.dtype()) : node;
+                            })));
+    bool is_conditional = false;
+    for_each<Call>(nest.value,
+                   [&](const Call& call) { is_conditional |= call.op == Op::kIfThenElse; });
     // A thread can read only its own part of a row that the chain has made.
     for (const Operand& input : nest.inputs) {
       const Link* writer = writer_of(input.buffer);
@@ -112,7 +126,8 @@ struct Chain {
           return read.buffer == input.buffer && other.runs_along(read);
         });
       };
-      if (!writer && link.runs_along(input) && std::ranges::any_of(links, reads_along) &&
+      if (!writer && link.runs_along(input) &&
+          (is_conditional || std::ranges::any_of(links, reads_along)) &&
           std::ranges::count(shared_inputs, input.buffer) == 0)
         shared_inputs.push_back(input.buffer);
     }
@@ -161,14 +176,21 @@ Work work_of(const Chain& chain, const Plan& plan, const Gpu& gpu) {
   for (const Link& link : chain.links) {
     const Nest& nest = link.nest;
     const bool is_narrow = nest.output.buffer->dtype.bytes() < 4;
-    work.instructions +=
-        (link.columns.empty() ? 1 : elements) * (std::max(nest.operations, 1.0) + is_narrow);
+    work.instructions += (link.columns.empty() ? 1 : elements) * (link.operations + is_narrow);
     bool loads = false;
     const auto move = [&](const Operand& operand) {
       const bool is_new = std::ranges::count(seen, operand.buffer) == 0;
       if (!is_new && plan.keeps_rows) return;
       seen.push_back(operand.buffer);
-      if (is_new) work.memory_bytes += operand.footprint(nest.whole());
+      // A second pass finds a row in the cache only if few are in flight.
+      const double footprint = operand.footprint(nest.whole());
+      const double in_flight =
+          std::min(1.0,
+                   real(gpu.multiprocessors) * gpu.threads_per_multiprocessor / team / chain.rows) *
+          footprint;
+      work.memory_bytes +=
+          is_new ? footprint : footprint * std::min(1.0, in_flight / real(gpu.l2_bytes / 2));
+      if (!is_new && link.moves(operand.axes)) work.instructions += elements;
       if (!link.moves(operand.axes)) return;
       const double bytes = real(operand.buffer->dtype.bytes());
       const double count = elements / real(std::gcd(plan.width, width_of(chain, link, operand)));
@@ -186,7 +208,14 @@ Work work_of(const Chain& chain, const Plan& plan, const Gpu& gpu) {
       loads |= &operand != &nest.output;
     };
     for (const Operand& input : nest.inputs) {
-      if (!chain.writer_of(input.buffer)) move(input);
+      const Link* writer = chain.writer_of(input.buffer);
+      if (!writer) move(input);
+      if (!writer || plan.keeps_rows || writer->nest.is_reduction() || writer->columns.empty())
+        continue;
+      work.instructions += elements * writer->operations;
+      for (const Operand& source : writer->nest.inputs) {
+        if (!chain.writer_of(source.buffer)) move(source);
+      }
     }
     if (link.is_needed_later) move(nest.output);
     if (loads)
@@ -224,12 +253,13 @@ class Builder {
     rows.pop_back();
     *sch_.reorder(joined({rows, columns}));
     bind_rows(rows);
-    along_row(partial, columns, &link);
+    along_row(partial, columns);
   }
 
   void apply() {
-    std::vector<std::pair<BlockRV, const Link*>> moved;  // In order. A copy has no link.
-    Blocks kept, saved;
+    std::vector<std::pair<BlockRV, const Link*>> moved,
+        saved;  // In order. A moved copy has no link.
+    Blocks kept;
     for (const Buffer& buffer : chain_.shared_inputs) {
       if (!plan_.keeps_rows || !is_read_along(chain_, buffer)) continue;
       Blocks readers;
@@ -249,7 +279,7 @@ class Builder {
         continue;
       }
       if (link.is_needed_later) {
-        saved.push_back(*sch_.cache_write(link.block, 0, "local", later_blocks(link)));
+        saved.emplace_back(*sch_.cache_write(link.block, 0, "local", later_blocks(link)), &link);
       } else {
         set_scope(sch_, link.block, "local");
       }
@@ -260,23 +290,33 @@ class Builder {
     const Link& last = chain_.links.back();
     const auto [rows, columns] = sorted_loops(last);
     if (rows.size() + columns.size() > 1) *sch_.reorder(joined({rows, columns}));
-    const Loops outer =
-        rows.empty() ? Loops{*sch_.add_unit_loop(columns.empty() ? Value(last.block) : columns[0])}
-                     : rows;
+    Loops outer = rows;
+    if (outer.empty())
+      outer = {*sch_.add_unit_loop(columns.empty() ? Value(last.block) : columns[0])};
+    // Nothing can move under the rows until all its readers are there.
+    if (!saved.empty()) {
+      outer = {fuse(sch_, outer)};
+      for (const auto& [copy, link] : saved) {
+        Loops own = *sch_.get_loops(copy);
+        own.resize(own.size() - link->columns.size() * !link->nest.is_reduction());
+        outer.push_back(own.empty() ? *sch_.add_unit_loop((*sch_.get_loops(copy)).empty()
+                                                              ? Value(copy)
+                                                              : (*sch_.get_loops(copy))[0])
+                                    : fuse(sch_, own));
+      }
+      outer = {*sch_.run<LoopRV>("merge", outer)};
+    }
     bind_rows(outer);
     for (size_t i = moved.size(); i-- > 0;)
       *sch_.compute_at(moved[i].first, row_, false, -1, kExtended);
-    for (const BlockRV& copy : saved) {
-      *sch_.reverse_compute_at(copy, row_, false, -2, kExtended);
-      moved.emplace_back(copy, nullptr);
-    }
+    for (const auto& [copy, link] : saved) moved.emplace_back(copy, nullptr);
+    moved.emplace_back(last.block, &last);
     for (const auto& [block, link] : moved) {
       const Loops own = loops_inside(sch_, block, row_);
       if (own.size() != (link ? link->columns.size() : own.empty() ? 0 : chain_.extents.size()))
         decline("a block of the chain needs more than its own row");
-      along_row(block, own, link);
+      along_row(block, own);
     }
-    along_row(last.block, columns, &last);
     for (const BlockRV& block : kept) lay_out_by_thread(block);
   }
 
@@ -306,13 +346,37 @@ class Builder {
     bind(sch_, grid, "blockIdx.x");
   }
 
-  void along_row(const BlockRV& block, const Loops& columns, const Link* link) {
+  /// A divisor of `steps` needs no guard.
+  static int64_t unrolling(int64_t steps) {
+    for (const int64_t count : {4, 5, 6, 3, 7, 2}) {
+      if (steps % count == 0) return count;
+    }
+    return std::min(steps, kUnrolledSteps);
+  }
+
+  /// What a block reads from memory in whole vectors.
+  std::vector<Buffer> dense_inputs(const BlockRV& block, const Loops& columns) const {
+    const std::optional<Nest> nest = Nest::of(sch_, block, columns, Bodies::kAnyUpdate);
+    std::vector<Buffer> buffers;
+    if (!nest || plan_.width == 1 ||
+        (columns.size() > 1 && nest->axes.back().extent % plan_.width != 0))
+      return buffers;
+    for (const Operand& input : nest->inputs) {
+      if (input.buffer->scope != "local" &&
+          nest->stride(input, columns.size() - 1, plan_.width) == 1 &&
+          std::ranges::count(nest->inputs, input.buffer, &Operand::buffer) == 1)
+        buffers.push_back(input.buffer);
+    }
+    return buffers;
+  }
+
+  void along_row(const BlockRV& block, const Loops& columns) {
     if (columns.empty()) return;
     const int64_t steps = ceil_div(chain_.length, plan_.team * plan_.width * plan_.splits);
-    const int64_t unrolled = plan_.keeps_rows ? steps
-                             : chain_.is_symbolic
-                                 ? kUnrolledSteps
-                                 : ceil_div(steps, ceil_div(steps, kUnrolledSteps));
+    const int64_t unrolled = plan_.keeps_rows     ? steps
+                             : chain_.is_symbolic ? kUnrolledSteps
+                                                  : unrolling(steps);
+    const std::vector<Buffer> dense = dense_inputs(block, columns);
     const Loops parts = split(sch_, fuse(sch_, columns), {unrolled, plan_.team, plan_.width});
     if (!sch_.get(block).init) {
       bind(sch_, parts[2], "threadIdx.x");
@@ -320,17 +384,9 @@ class Builder {
       return vectorize(sch_, parts[3]);
     }
     // The terms of a sum are taken one by one, so vectors of them are copied first.
-    Blocks copies;
-    for (const Operand& input : link->nest.inputs) {
-      const bool is_read =
-          read_index(sch_, block, input.buffer) < std::ssize(sch_.get(block).reads);
-      const bool is_once =
-          std::ranges::count(link->nest.inputs, input.buffer, &Operand::buffer) == 1;
-      if (plan_.width > 1 && is_read && is_once && link->columns.size() == 1 &&
-          width_of(chain_, *link, input) > 1)
-        copies.push_back(cache_read(sch_, block, input.buffer, "local"));
-    }
-    for (const BlockRV& copy : copies) copy_at(sch_, copy, parts[2]);
+    for (const Buffer& buffer : dense)
+      (void)sch_.attempt(
+          [&] { copy_at(sch_, cache_read(sch_, block, buffer, "local"), parts[2]); });
     bind(sch_, parts[2], "threadIdx.x");
     unroll(sch_, {parts[1], parts[3]});
   }

@@ -13,8 +13,6 @@ namespace {
 
 /// A thread does about this many operations in the time that one more element takes to move.
 constexpr double kFreeOperations = 32;
-/// A producer that does more is not computed again for each tile that reads it.
-constexpr double kCheapProducer = 2;
 
 std::optional<Member> member_for(Schedule& sch, const BlockRV& block) {
   return as_member(sch, block, Bodies::kAnyUpdate);
@@ -23,23 +21,32 @@ std::optional<Member> member_for(Schedule& sch, const BlockRV& block) {
 void append(Stage& stage, Stage more) { std::ranges::move(more, std::back_inserter(stage)); }
 
 /// A kernel of its own would cost more than computing these again for each element that uses them.
-void inline_into_pointwise(Schedule& sch, const Blocks& blocks) {
-  for (const BlockRV& block : blocks) {
+/// Only with `into_sums` may a reduction be among the users, if it reads each element once. A
+/// mere conversion goes into any reduction but a product, whose rule places it.
+void inline_light_blocks(Schedule& sch, Blocks& blocks, bool into_sums) {
+  std::erase_if(blocks, [&](const BlockRV& block) {
     const auto* write = sch.get(block).body.as<Store>();
-    if (!write || sch.get(block).init) continue;
+    if (!write || sch.get(block).init) return false;
     Schedule trial = sch;
     const Blocks consumers = *trial.get_consumers(block);
     double reads = 0;
     for (const BlockRV& consumer : consumers) {
       const Block& reader = sch.get(consumer);
-      if (reader.init) reads += kFreeOperations * kFreeOperations;
+      if (reader.init) {
+        const std::optional<Member> own = member_for(trial, block),
+                                    sum = member_for(trial, consumer);
+        if (!own || !sum || Product::of(sch, {*sum})) return false;
+        const bool is_once = into_sums && sum->nest.points() <= own->nest.points();
+        if (!is_once && !(write->value.as<Cast>() && write->value.as<Cast>()->value.as<Load>()))
+          return false;
+      }
       for_each<Load>(reader.body, [&](const Load& read) { reads += read.buffer == write->buffer; });
     }
     double operations = count_operations(write->value);
     for_each<Load>(write->value, [&](const Load&) { ++operations; });
-    if (reads > 0 && reads * std::max(operations, 1.0) <= kFreeOperations)
-      (void)sch.compute_inline(block);
-  }
+    return reads > 0 && reads * std::max(operations, 1.0) <= kFreeOperations &&
+           sch.compute_inline(block);
+  });
 }
 
 bool accepts(const Schedule& sch, const Stage& stage) {
@@ -123,30 +130,71 @@ Stage streaming(Schedule& sch, const Group& group, const Gpu& gpu, Splits splits
   return stage;
 }
 
+/// Makes one kernel of two where a thread can compute the window that it reads, and the model says
+/// that pays. That leaves the first without options.
+void fuse_stencils(const Schedule& sch, const std::vector<Group>& groups,
+                   std::vector<Stage>& options, const Target& target) {
+  std::vector<bool> is_fused(groups.size());
+  for (size_t first = 0; first < groups.size(); ++first) {
+    const Group& inner = groups[first];
+    const Blocks readers = *Schedule(sch).get_consumers(inner.anchor.block);
+    if (inner.epilogue || is_fused[first] || readers.size() != 1 || !is_costly(inner.anchor))
+      continue;
+    const size_t second =
+        std::ranges::find(groups, readers[0].block,
+                          [](const Group& group) { return group.anchor.block.block; }) -
+        groups.begin();
+    if (second == groups.size() || is_fused[second]) continue;
+    Group both = groups[second];
+    both.producers.insert(both.producers.begin(), inner.anchor);
+    both.producers.insert(both.producers.end(), inner.producers.begin(), inner.producers.end());
+    Stage stage = ranked(thread_tiles(both, *target.gpu, Splits::kNo), blocks_of(both), target);
+    if (stage.size() == 1 ||
+        stage[0].cycles > options[first][0].cycles + options[second][0].cycles ||
+        !accepts(sch, stage))
+      continue;
+    options[first].clear();
+    options[second] = std::move(stage);
+    is_fused[first] = is_fused[second] = true;
+  }
+}
+
 }  // namespace
+
+bool is_costly(const Member& producer) {
+  constexpr double kCheapOperations = 2;
+  return producer.nest.is_reduction() || producer.nest.operations > kCheapOperations;
+}
 
 std::vector<Stage> stages(Schedule& sch, const BlockRV& root, const Target& target,
                           const std::vector<std::string>& constants) {
   const Gpu& gpu = *target.gpu;
-  inline_into_pointwise(sch, *sch.get_child_blocks(root));
   Blocks blocks = *sch.get_child_blocks(root);
+  inline_light_blocks(sch, blocks, false);
   std::vector<Stage> all;
   take_product_chains(sch, blocks, target, all);
   take_chains(sch, blocks, target, all);
+  inline_light_blocks(sch, blocks, true);
   Groups sorted = sort_into_groups(sch, blocks, constants, Bodies::kAnyUpdate);
   for (Group& group : sorted.groups) {
     std::erase_if(group.producers, [&](const Member& producer) {
-      if (producer.nest.operations <= kCheapProducer) return false;
-      sorted.pointwise.push_back(producer);
-      return true;
+      if (is_costly(producer)) sorted.pointwise.push_back(producer);
+      return is_costly(producer);
     });
+  }
+  std::vector<Group>& groups = sorted.groups;
+  for (const Member& member : sorted.pointwise) groups.push_back({member});
+  std::vector<Stage> options;
+  for (const Group& group : groups) {
     Stage stage = streaming(sch, group, gpu, Splits::kYes);
     append(stage, shared_tiles(sch, group, gpu));
     append(stage, matrix_tiles(sch, group, gpu));
-    all.push_back(ranked(std::move(stage), blocks_of(group), target));
+    options.push_back(ranked(std::move(stage), blocks_of(group), target));
   }
-  for (const Member& member : sorted.pointwise)
-    all.push_back(ranked(thread_tiles({member}, gpu, Splits::kNo), {member.block}, target));
+  fuse_stencils(sch, groups, options, target);
+  for (Stage& stage : options) {
+    if (!stage.empty()) all.push_back(std::move(stage));
+  }
   if (!sorted.irregular.empty()) all.push_back(ranked({}, sorted.irregular, target));
   return all;
 }

@@ -14,8 +14,12 @@ std::vector<Stage> stages(Schedule& sch, const BlockRV& root, const Target& targ
 /// Whether a rule may share one sum among blocks, which takes a second kernel.
 enum class Splits : uint8_t { kNo, kYes };
 
+/// Whether a producer does too much to be computed again wherever it is read.
+bool is_costly(const Member& producer);
+
 /// Each thread makes a few results in registers, straight from global memory: elementwise chains,
-/// transposes, stencils, pooling, depthwise convolutions, and sums down columns.
+/// transposes, stencils, pooling, depthwise convolutions, and sums down columns. If the group's
+/// first producer is costly, each thread computes the window of it that it needs.
 Stage thread_tiles(const Group& group, const Gpu& gpu, Splits splits);
 
 /// A team of threads for each row, for blocks that reduce rows or map them: sums, argmin, softmax

@@ -46,6 +46,7 @@ struct Shape {
         spatial.push_back(axis);
       }
     }
+    if (!group.producers.empty() && is_costly(group.producers[0])) inner = group.producers.data();
     if (spatial.empty()) return;
     const size_t along = nest.dense_axis(nest.output).value_or(spatial.back());
     std::erase(spatial, along);
@@ -55,7 +56,10 @@ struct Shape {
                                    identical(input.buffer->shape, nest.output.buffer->shape));
     };
     const bool is_flat = !nest.is_reduction() && std::ranges::all_of(nest.inputs, is_like_output);
-    while (!nest.is_reduction() && !spatial.empty() &&
+    const bool is_stencil = std::ranges::any_of(nest.inputs, [&](const Operand& input) {
+      return std::ranges::count(nest.inputs, input.buffer, &Operand::buffer) > 1;
+    });
+    while (!nest.is_reduction() && !is_stencil && !spatial.empty() &&
            (is_flat || nest.runs_on(spatial.back(), run[0]))) {
       run.insert(run.begin(), spatial.back());
       spatial.pop_back();
@@ -87,6 +91,17 @@ struct Shape {
   bool crosses(const Operand& input, std::optional<size_t> across) const {
     return across && !nest.is_reduction() && input.axes[run.back()] &&
            nest.dense_axis(input) == across;
+  }
+
+  bool is_inner(const Operand& input) const {
+    return inner && input.buffer == inner->nest.output.buffer;
+  }
+
+  /// The terms of each value of `inner`.
+  double inner_terms() const {
+    double count = 1;
+    for (const Axis& axis : inner->nest.axes) count *= axis.is_reduction ? real(axis.extent) : 1;
+    return count;
   }
 
   bool is_unrolled(const Plan& plan) const {
@@ -154,6 +169,7 @@ struct Shape {
 
   Group group;
   const Nest& nest;
+  const Member* inner = nullptr;  // The producer of which each thread computes a window.
   /// The axes along which the output is dense and that count as one, and the other spatial ones.
   std::vector<size_t> run, spatial;
   int64_t length = 1;
@@ -220,12 +236,24 @@ Work work_of(const Shape& shape, const Plan& plan, const Gpu& gpu) {
     if (!is_input || is_first)
       work.block_bytes += operand.footprint(by_block) * repeats / real(is_input ? plan.splits : 1);
     const double held = is_copied ? elements : std::min(elements, results * kUnrolledTerms / 2);
-    if (is_input) work.registers += held * repeats * real(operand.buffer->dtype.bytes()) / 4;
+    // Narrow elements stay packed only until they are computed with.
+    const double each = nest.is_reduction() ? registers_for(operand.buffer->dtype)
+                                            : real(operand.buffer->dtype.bytes()) / 4;
+    if (is_input) work.registers += held * repeats * each;
     if (is_input) loads = std::max(loads, count);
     if (crosses && plan.is_staged) work.shared_bytes += operand.footprint(by_block);
   };
   access(nest.output, false);
   for (const Operand& input : nest.inputs) access(input, true);
+  if (shape.inner) {
+    const Operand& made = *std::ranges::find_if(
+        nest.inputs, [&](const Operand& input) { return shape.is_inner(input); });
+    const Nest& inner = shape.inner->nest;
+    const double elements = shape.window(made, plan);
+    instructions += elements * shape.inner_terms() * std::max(inner.operations, 1.0);
+    work.cache_cycles *= 2;
+    work.memory_bytes += traffic(inner) - 2 * inner.output.footprint(inner.whole());
+  }
 
   work.waiting = kMemoryLatency * (shape.is_unrolled(plan) ? 1 + loads / kLoadsInFlight / 4
                                                            : std::ceil(terms / kUnrolledTerms));
@@ -270,6 +298,7 @@ class Tiler {
     if (last) *sch_.compute_at(anchor_, thread_, false, -1, kExtended);
     for (const BlockRV& copy : copies_)
       plan_.is_staged ? stage(copy) : copy_at(sch_, copy, thread_);
+    if (shape_.inner) compute_window();
     if (last || !shape_.nest.is_reduction()) {
       unroll(sch_, {tile.begin(), tile.end() - 1});
       vectorize(sch_, tile.back());
@@ -279,16 +308,34 @@ class Tiler {
 
  private:
   void make_copies() {
-    Blocks inlined;
-    for (const Member& producer : shape_.group.producers) inlined.push_back(producer.block);
     std::vector<Buffer> copied;
     for (const Operand& input : shape_.nest.inputs) {
-      if (!shape_.is_copied(input, plan_) || std::ranges::count(copied, input.buffer) > 0) continue;
+      if (!shape_.is_copied(input, plan_) || shape_.is_inner(input) ||
+          std::ranges::count(copied, input.buffer) > 0)
+        continue;
       copied.push_back(input.buffer);
       copies_.push_back(
           cache_read(sch_, anchor_, input.buffer, plan_.is_staged ? "shared" : "local"));
     }
-    for (const BlockRV& producer : inlined) *sch_.compute_inline(producer);
+    if (shape_.inner) {
+      const Nest& inner = shape_.inner->nest;
+      for (const Operand& input : inner.inputs) {
+        if (input.axes.count() > 1 && std::ranges::count(copied, input.buffer) == 0)
+          inner_copies_.push_back(
+              cache_read(sch_, shape_.inner->block, copied.emplace_back(input.buffer), "local"));
+      }
+    }
+    for (const Member& producer : shape_.group.producers) {
+      if (&producer != shape_.inner) *sch_.compute_inline(producer.block);
+    }
+  }
+
+  void compute_window() {
+    const BlockRV& block = shape_.inner->block;
+    set_scope(sch_, block, "local");
+    *sch_.compute_at(block, thread_, false, -1, kExtended);
+    for (const BlockRV& copy : inner_copies_) copy_at(sch_, copy, thread_);
+    unroll(sch_, loops_inside(sch_, block, thread_));
   }
 
   Nest nest_of(const BlockRV& block, const Loops& loops) const {
@@ -420,7 +467,7 @@ class Tiler {
   const Plan& plan_;
   const Gpu& gpu_;
   BlockRV anchor_;
-  Blocks copies_;
+  Blocks copies_, inner_copies_;
   LoopRV grid_, thread_;
 };
 
@@ -462,6 +509,12 @@ Stage thread_tiles(const Group& group, const Gpu& gpu, Splits splits) {
   const double result_bytes = shape->nest.output.footprint(shape->nest.whole());
   Stage stage;
   const auto add = [&](const Plan& plan) {
+    const auto has_window = [&](const Operand& input) {
+      return shape->is_inner(input) && shape->is_copied(input, plan);
+    };
+    if (shape->inner && (shape->inner_terms() > kMostTaps || plan.threads_across > 1 ||
+                         std::ranges::none_of(shape->nest.inputs, has_window)))
+      return false;
     const Work work = work_of(*shape, plan, gpu);
     if (!fits(work, gpu)) return false;
     const double count = real(plan.splits);
