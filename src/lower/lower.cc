@@ -44,8 +44,9 @@ void lower_function(const Module& module, const std::string& name, const LowerOp
     return options.gpu ? gpu::lower_to_launches(analyzer, part, {module, name, options, lowered})
                        : lower_loops(analyzer, part, options.vector_bits);
   };
-  Stmt body = options.gpu ? gpu::remove_blocks(analyzer, func->body, *options.gpu)
-                          : remove_blocks(analyzer, func->body);
+  Stmt body = mark_small_loops(func->body);
+  body = options.gpu ? gpu::remove_blocks(analyzer, body, *options.gpu)
+                     : remove_blocks(analyzer, body);
   if (name == lowered.entry && !options.constants.empty()) {
     std::vector<Buffer> constants;
     for (const Param& param : func->params) {

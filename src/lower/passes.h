@@ -12,6 +12,10 @@ namespace tilewright::passes {
 
 using arith::Analyzer;
 
+/// Marks as unrolled the inner loops that come to no more statements than the
+/// "pragma_auto_unroll_max_step" of a loop round them.
+Stmt mark_small_loops(const Stmt& body);
+
 /// Turns blocks into plain statements. Loops count from 0 in steps of 1, and they and all indices
 /// are int64, so from here on an expression means the same in any position.
 Stmt remove_blocks(Analyzer& analyzer, const Stmt& body);

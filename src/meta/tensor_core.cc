@@ -250,7 +250,8 @@ Rule multi_level_tiling_tensor_core(const std::vector<IntrinsicGroup>& groups,
               Tiling start{&options, sch, block};
               start.sch.seed(sch.fork_seed());
               last = sch.attempt([&] {
-                sketches.push_back(
+                sketches.insert(
+                    sketches.begin(),
                     TensorCoreTiling(std::move(start), group).run(target, use_software_pipeline));
               });
             }

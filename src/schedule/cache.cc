@@ -118,9 +118,7 @@ std::string cache_name(const Buffer& buffer, const std::string& scope) {
 }
 
 Buffer make_cache(const Buffer& buffer, std::vector<Expr> shape, const std::string& scope) {
-  std::string name = cache_name(buffer, scope);
-  std::ranges::replace(name, '.', '_');
-  return buffer_like(buffer, std::move(name), std::move(shape), scope);
+  return buffer_like(buffer, cache_name(buffer, scope), std::move(shape), scope);
 }
 
 void require_cacheable(const BlockAt& block, const Buffer& buffer, Text scope) {

@@ -24,7 +24,6 @@ class Move {
     require_no_loop_variables(block);
     require_no_jumps(loop);
     require_functional(flow_, stage_);
-    require_settled_inputs(flow_, stage_);
     require_partial_results_unused(flow_, stage_);
     require_safe_on_domain(block);
     require_commutative(block, /*is_shuffled=*/false);
@@ -36,6 +35,7 @@ class Move {
   }
 
   void to_consumers(State& state, bool preserve_unit_loops, int64_t index) {
+    require_settled_inputs(flow_, stage_, &loop_);
     if (flow_.is_output(stage_)) refuse("{} writes an output, which no consumer bounds", block_);
     require_under_loop(flow_.consumers(stage_),
                        "{} cannot move under {}: {} also reads its result, outside that loop");
@@ -56,6 +56,7 @@ class Move {
   // Each instance runs after every write to what it reads, so its last run sees final values. Any
   // earlier run is overwritten.
   void to_producers(State& state, bool preserve_unit_loops, int64_t index) {
+    require_settled_inputs(flow_, stage_);
     require_under_loop(flow_.producers(stage_),
                        "{} cannot move under {}: {} also writes its input, outside that loop");
 

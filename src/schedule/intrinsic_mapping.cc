@@ -130,6 +130,13 @@ std::vector<IndexMap> map_axes(const Schedule& schedule, const BlockRV& block,
   if (!ours || !theirs) return {};
   Operands operands = {{ours->indices, theirs->indices}};
   if (!pair_operands(ours->value, theirs->value, operands)) return {};
+  {
+    // An axis that cannot change an index, as `c // 64` of 64 channels cannot, has no part in it.
+    arith::Analyzer inside;
+    inside.keep_unit_variables(true);
+    schedule::bind_axes(inside, target);
+    for (auto& operand : operands) operand.first = schedule::simplify_all(inside, operand.first);
+  }
 
   IndexMap map;
   std::vector<Expr> fused(pattern->iters.size());
@@ -169,6 +176,7 @@ std::optional<LoopRV> tile_for_intrinsic(Schedule& schedule, const BlockRV& bloc
       absorb_copies(schedule, block);
     }
     Loops outer = *schedule.get_loops(block);
+    auto first_cut = std::ssize(outer);
     for (size_t i = tiles.size(); i-- > 0;) {
       const auto& [tile, var] = mapping->loops[i];
       const auto loop = std::ranges::find_if(
@@ -177,8 +185,10 @@ std::optional<LoopRV> tile_for_intrinsic(Schedule& schedule, const BlockRV& bloc
       const Loops parts =
           *schedule.split(*loop, {std::nullopt, as_int(tile.as<For>()->extent).value_or(1)});
       *loop = parts[0];
+      first_cut = std::min(first_cut, loop - outer.begin());
       tiles[i] = parts[1];
     }
+    outer.erase(outer.begin(), outer.begin() + first_cut + 1);
     outer.insert(outer.end(), tiles.begin(), tiles.end());
     *schedule.reorder(outer);
   });

@@ -8,6 +8,29 @@
 namespace tilewright::schedule {
 namespace {
 
+/// Puts back together the digits that an inverse map took apart.
+Block with_simple_indices(Analyzer& analyzer, Block block) {
+  for (Stmt* part : {&block.init, &block.body}) {
+    *part = rewrite(*part, [&](const Expr& node) {
+      const auto* read = node.as<Load>();
+      if (!read) return node;
+      return load(read->buffer, simplify_all(analyzer, read->indices), read->predicate, read->span);
+    });
+    *part = rewrite(*part, [&](const Stmt& node) {
+      const auto* write = node.as<Store>();
+      if (!write) return node;
+      return store(write->buffer, simplify_all(analyzer, write->indices), write->value,
+                   write->predicate, write->span);
+    });
+  }
+  for (auto* regions : {&block.reads, &block.writes}) {
+    for (BufferRegion& region : *regions) {
+      for (Range& span : region.ranges) span.min = analyzer.simplify(span.min);
+    }
+  }
+  return block;
+}
+
 /// The new places of a buffer that no old element maps to, and what they are to hold.
 class Padding {
  public:
@@ -290,10 +313,16 @@ void transform_block_layout(State& state, const BlockAt& block, const IndexMap& 
   const std::vector<Expr> old_axes = or_refuse([&] { return inverse(axes); });
   VarMap values;
   for (size_t i = 0; i < old_axes.size(); ++i) values[block->iters[i].var] = old_axes[i];
-  Block edited = substitute_inside(*block, values);
-  edited.predicate = {};
   const Place& top = loops.empty() ? static_cast<const Place&>(block) : loops[0];
   Analyzer analyzer = top.context();
+  Block edited = substitute_inside(*block, values);
+  {
+    Analyzer within_axes = analyzer;
+    within_axes.keep_unit_variables(true);
+    for (size_t i = 0; i < axes.size(); ++i) within_axes.bind(Var::from(axes[i]), box[i]);
+    edited = with_simple_indices(within_axes, std::move(edited));
+  }
+  edited.predicate = {};
   Draft draft(block.func);
   draft.replace(top, nest.finish(analyzer, std::move(edited), /*keep_regions=*/true));
   draft.commit(state);

@@ -315,7 +315,7 @@ void require_independent_instances(const BlockAt& block) {
   }
 }
 
-void require_settled_inputs(const Dataflow& flow, const Stage& stage) {
+void require_settled_inputs(const Dataflow& flow, const Stage& stage, const Place* destination) {
   for (const Buffer& buffer : stage.touches.reads) {
     const std::vector<const Stage*> writers = flow.writers(buffer);
     for (const Stage* writer : writers) {
@@ -327,6 +327,15 @@ void require_settled_inputs(const Dataflow& flow, const Stage& stage) {
         const auto* loop = stage.path[i]->as<For>();
         if (!loop || is_int(loop->extent, 1) || is_redone_by(stage, loop->var)) continue;
         const Block* block = writer->block();
+        // Nor does it matter if the block stays in the iteration, and serves only that one.
+        const auto stays_within = [&](const Buffer& result) {
+          return flow.is_temporary(result) && is_self_contained(stage.prefix(i + 1), result);
+        };
+        if (block && !block->body.as<Store>() && destination &&
+            destination->is_within(*stage.path[i]) &&
+            std::ranges::all_of(stage.touches.writes, stays_within)) {
+          continue;
+        }
         if (block && writers.size() == 1 && feeds(loop->var, *block, IterKind::kSpatial) &&
             !feeds(loop->var, *block, IterKind::kReduce) &&
             (block->init || !writer->touches.reads_from(buffer))) {

@@ -55,8 +55,10 @@ void require_reduction(const Dataflow& flow, const Stage& stage);
 void require_functional(const Dataflow& flow, const Stage& stage);
 /// Instances that differ on a spatial axis touch different elements of what the block writes.
 void require_independent_instances(const BlockAt& block);
-/// What the block reads has its final value by then, so it could as well run later.
-void require_settled_inputs(const Dataflow& flow, const Stage& stage);
+/// What the block reads has its final value by then, so it could as well run later: anywhere, or
+/// where it is needed under `destination`.
+void require_settled_inputs(const Dataflow& flow, const Stage& stage,
+                            const Place* destination = nullptr);
 /// The terms of the block's reduction may come in any order. With one reduction axis, that is asked
 /// only if `is_shuffled`.
 void require_commutative(const BlockAt& block, bool is_shuffled);

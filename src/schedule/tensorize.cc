@@ -164,7 +164,11 @@ class Matcher {
     return tile;
   }
 
-  void match_annotations(const Attributes& ours, const Attributes& theirs) const {
+  void match_annotations(Attributes ours, const Attributes& theirs) const {
+    // What a search notes on a block says nothing about what it computes.
+    std::erase_if(ours, [&](const auto& entry) {
+      return entry.first.starts_with("meta_schedule.") && !theirs.contains(entry.first);
+    });
     const auto same = [](auto& a, auto& b) {
       return a.first == b.first && structural_equal(a.second, b.second);
     };

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tilewright/ir/build.h"
+#include "tilewright/ir/visit.h"
 #include "tilewright/script/calls.h"
 #include "tilewright/script/function_builder.h"
 #include "tilewright/script/lexer.h"
@@ -318,7 +319,12 @@ Value FunctionBuilder::func_attr(const Request& request) {
   if (request.name == "func_name") {
     func_.name = to_string(given);
   } else {
-    for (auto& [key, value] : to_attributes(given)) func_.attributes[key] = std::move(value);
+    Attributes attributes = to_attributes(given);
+    for_each<Load>(Stmt(Block{.annotations = attributes, .body = no_op()}), [](const Load& read) {
+      fail(ErrorKind::kProgram, "a function's attribute cannot read `{}`",
+           std::string(read.buffer->name));
+    });
+    for (auto& [key, value] : attributes) func_.attributes[key] = std::move(value);
   }
   return {};
 }

@@ -99,6 +99,7 @@ def compare(case, theirs, is_verbose):
         if space_generation.structural_equal_no_gs(tw.script.from_source(ours), expected):
             return False
         if is_verbose:
+            print(tw._core.first_inequivalence(tw.script.from_source(ours), expected))
             lines = (ours.splitlines(), expected.script().splitlines())
             print("\n".join(difflib.unified_diff(*lines, "ours", "TVM", n=0, lineterm="")))
         return True

@@ -12,6 +12,9 @@ os.environ["TILEWRIGHT_DB"] = ""
 
 def pytest_addoption(parser):
     parser.addoption(
+        "--candidates", type=int, default=1, help="run so many candidates of each sketch"
+    )
+    parser.addoption(
         "--float-step", type=int, default=40009, help="test maths at every so many float32s"
     )
 

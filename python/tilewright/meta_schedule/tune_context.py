@@ -9,7 +9,7 @@ from tilewright.meta_schedule._part import as_module
 from tilewright.meta_schedule.space_generator import SpaceGenerator
 
 # A space is taken to have no candidates once this many samples in a row have been dropped.
-_PATIENCE = 10_000
+_PATIENCE = 2000
 
 
 class TuneContext:

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tilewright/ir/build.h"
+#include "tilewright/lower/gpu/fragments.h"
 #include "tilewright/lower/gpu/host.h"
 #include "tilewright/lower/gpu/passes.h"
 #include "tilewright/lower/gpu/tiles.h"
@@ -89,12 +90,15 @@ void lower_callees(const Stmt& body, const Job& job) {
 }  // namespace
 
 Stmt remove_blocks(Analyzer& analyzer, const Stmt& body, const Gpu& gpu) {
-  return passes::remove_blocks(analyzer, share_reductions(analyzer, body, gpu));
+  return passes::remove_blocks(analyzer,
+                               share_reductions(analyzer, share_tile_copies(body, gpu), gpu));
 }
 
 Stmt lower_to_launches(Analyzer& analyzer, const Stmt& function_body, const Job& job) {
-  Stmt body = form_kernels(analyzer, function_body);
+  Stmt body = distribute_fragments(analyzer, function_body, job.module.functions.at(job.name));
+  body = form_kernels(analyzer, body);
   body = place_buffers(analyzer, body);
+  body = issue_matrix_instructions(analyzer, body);
   body = passes::serialize_unsafe_loops(analyzer, body);
   body = split_from_host(analyzer, body, job, [&](Kernel& kernel) {
     lower_kernel(analyzer, kernel);
