@@ -221,7 +221,6 @@ void Tiling::fetch_together(const BlockRV& copy, size_t rank) {
   const DType dtype = sch.get(copy).reads.at(0).buffer->dtype;
   const Ints loadable = dtype == kFloat32   ? Ints{1, 2, 3, 4}
                         : dtype == kFloat16 ? Ints{1, 2, 4, 8}
-                        : dtype == kInt8    ? Ints{1, 2, 4, 8, 16}
                                             : options->vector_load_lens;
   Ints lengths = options->vector_load_lens;
   std::erase_if(lengths, [&](int64_t length) { return !schedule::contains(loadable, length); });

@@ -307,8 +307,8 @@ void transform_block_layout(State& state, const BlockAt& block, const IndexMap& 
     };
     if (mixes(IterKind::kSpatial) && mixes(IterKind::kReduce))
       refuse("{} mixes spatial and reduction axes", outputs[i]);
-    axes.push_back(nest.axis(box[i], box[i],
-                             mixes(IterKind::kReduce) ? IterKind::kReduce : IterKind::kSpatial));
+    const bool reduces = mixes(IterKind::kReduce) && !is_int(box[i].extent, 1);
+    axes.push_back(nest.axis(box[i], box[i], reduces ? IterKind::kReduce : IterKind::kSpatial));
   }
   const std::vector<Expr> old_axes = or_refuse([&] { return inverse(axes); });
   VarMap values;

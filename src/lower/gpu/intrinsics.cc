@@ -48,6 +48,8 @@ class Issuer : public passes::ScopedMutator {
     return instruction(name_, pending->value.as<StringImm>()->value, std::move(operands));
   }
 
+  VarSet held;  // The buffers whose elements are the instructions' registers.
+
  private:
   std::vector<Operand> operands_for(const Attr& operand) {
     std::vector<const For*> loops;
@@ -76,6 +78,7 @@ class Issuer : public passes::ScopedMutator {
     const auto kind = static_cast<Pending::Kind>(as_int(operand.value).value_or(0));
     if (kind == Pending::Kind::kRegisters) {
       if (!is_private(buffer->scope)) reject(buffer, "to stay within one kernel");
+      held.insert(buffer->data);
       return {registers(buffer, first, columns, use)};
     }
     const auto is_aligned = [&](const Expr& elements, int64_t bytes) {
@@ -101,6 +104,27 @@ class Issuer : public passes::ScopedMutator {
 
   std::string name_;
 };
+
+/// Unrolls the loops that index `held`, since a register cannot be chosen at run time.
+Stmt unroll_over(const Stmt& body, const VarSet& held) {
+  VarSet indexing;
+  const auto note = [&](const Expr& data, const std::vector<Expr>& indices) {
+    for (const Expr& index : held.contains(Var::from(data)) ? indices : std::vector<Expr>{}) {
+      for (const Var& var : vars_in(index)) indexing.insert(var);
+    }
+  };
+  for_each<Store>(body, [&](const Store& write) { note(write.buffer->data, write.indices); });
+  for_each<Load>(body, [&](const Load& read) { note(read.buffer->data, read.indices); });
+  for_each<Call>(body, [&](const Call& call) {
+    if (call.op == Op::kAccessPtr) note(call.args[1], {call.args[2]});
+  });
+  return rewrite(body, [&](const Stmt& stmt) {
+    const auto* each = stmt.as<For>();
+    const bool unrolls = each && each->kind == LoopKind::kSerial && as_int(each->extent) &&
+                         indexing.contains(each->var);
+    return unrolls ? passes::with_kind(*each, LoopKind::kUnrolled) : stmt;
+  });
+}
 
 /// Gives the copy's elements to the threads in turn, several neighbours at a time.
 Stmt spread(const Block& copy, const std::map<size_t, int64_t, std::greater<>>& threads) {
@@ -191,7 +215,10 @@ Stmt pending_instruction(const std::string& name, const std::string& text,
 
 Stmt issue_matrix_instructions(Analyzer& analyzer, const Stmt& body) {
   const auto is_pending = [](const Attr& attr) { return attr.key == kPending; };
-  return passes::contains<Attr>(body, is_pending) ? Issuer(analyzer).mutate(body) : body;
+  if (!passes::contains<Attr>(body, is_pending)) return body;
+  Issuer issuer(analyzer);
+  const Stmt issued = issuer.mutate(body);
+  return unroll_over(issued, issuer.held);
 }
 
 Stmt share_tile_copies(const Stmt& body, const Gpu& gpu) {
