@@ -225,6 +225,7 @@ Code Emitter::emit_call(const Call& call, DType dtype) {
     case Op::kIfThenElse: {
       const Code condition = emit(args[0]);
       const Code first = lazily(args[0], condition, args[1]);
+      if (!args[0].dtype().is_vector() && is_padded_load(args[1], args[2])) return first;
       const Code second =
           lazily(args[0], {"!" + condition.operand(Binding::kUnary), Binding::kUnary}, args[2]);
       return choice(condition, first, second, dtype.element());

@@ -58,6 +58,8 @@ class Emitter {
   Code pointer_to(const Var& data, DType element);
   Code element_of(const Buffer& buffer, const Expr& index);
   Code address_of(const Var& data, DType element, const Expr& offset);
+  /// Whether `value` is a load of whole words and `padding` the zeros that it gives when skipped.
+  bool is_padded_load(const Expr& value, const Expr& padding);
   Code emit_load(const Expr& expr, const Load& load);
   void emit_store(const Store& store);
   /// The word in which a dense access can be made, or nothing if it must go lane by lane.
@@ -80,6 +82,8 @@ class Emitter {
   std::string type_of(DType dtype);
   Code emit_constant(const Expr& expr);
   Code emit_cast(const Expr& value, DType to);
+  /// Whether an expression may be evaluated where the program does not ask for it.
+  bool is_harmless(const Expr& expr);
   Code emit_binary(const Binary& node, DType dtype);
   Code float_binary(BinaryOp op, const Code& a, const Code& b, DType dtype);
   Code integer_binary(BinaryOp op, const Code& a, const Code& b, DType dtype);

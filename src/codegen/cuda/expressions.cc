@@ -216,8 +216,32 @@ Code Emitter::emit_cast(const Expr& value, DType to) {
   return as_type(is_half(to) ? as_type(code, kFloat32) : code, to);
 }
 
+bool Emitter::is_harmless(const Expr& expr) {
+  bool harmless = !expr.has_effects() && !expr.dtype().is_vector();
+  for_each<Load>(expr, [&](const Load& read) {
+    const Expr& at = read.indices[0];
+    harmless = harmless && read.buffer->scope == "local" && !at.reads_memory() &&
+               !at.dtype().is_vector() &&
+               index(at).range.within(0, constant_size(read.buffer).value_or(0) - 1);
+  });
+  return harmless;
+}
+
 Code Emitter::emit_binary(const Binary& node, DType dtype) {
   const Code a = emit(node.a);
+  if (is_logical(node.op) && is_harmless(node.b)) {
+    // Short circuits become branches, which cost more than the tests that they skip.
+    const auto side = [&](const Expr& expr, const Code& code) {
+      return as_binary(expr, node.op) && code.binding == Binding::kBits
+                 ? code.text
+                 : code.operand(Binding::kUnary);
+    };
+    return {fmt::format("{} {} {}", side(node.a, a), node.op == kAnd ? "&" : "|",
+                        side(node.b, emit(node.b))),
+            Binding::kBits,
+            {0, 1},
+            kBool};
+  }
   if (is_logical(node.op)) {
     const Code holds =
         node.op == kAnd ? a : Code{"!" + a.operand(Binding::kUnary), Binding::kUnary};
@@ -234,7 +258,7 @@ Code Emitter::emit_binary(const Binary& node, DType dtype) {
       a.range.within(0, UINT16_MAX) && b.range.is_point() && b.range.within(3, UINT16_MAX) &&
       !std::has_single_bit(static_cast<uint64_t>(b.range.lo)) && uses_any(node.a, counters_);
   if (!is_misread) return arithmetic(node.op, a, b, dtype);
-  Code rest = apply(prelude_.use("tw_remainder"), {a, b}, kInt32);
+  Code rest = apply(fmt::format("{}<{}>", prelude_.use("tw_remainder"), b.range.lo), {a}, kInt32);
   rest.range = {0, b.range.lo - 1};
   return dtype == kInt64 ? rest : as_type(std::move(rest), dtype);
 }

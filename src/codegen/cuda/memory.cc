@@ -1,5 +1,8 @@
 // Loads, stores and addresses. A vector moves in the widest words that its alignment allows, and is
 // computed in a loop over its lanes.
+#include <cmath>
+#include <utility>
+
 #include "tilewright/codegen/cuda/emitter.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
@@ -86,6 +89,14 @@ std::string Emitter::word_for(const Buffer& buffer, const Expr& at) {
   return width == 16 ? "uint4" : width == 8 ? "uint2" : width == 4 ? "unsigned" : "unsigned short";
 }
 
+bool Emitter::is_padded_load(const Expr& value, const Expr& padding) {
+  if (const auto* converted = value.as<Cast>()) return is_padded_load(converted->value, padding);
+  const auto* read = value.as<Load>();
+  const Expr lane = padding.as<Broadcast>() ? padding.as<Broadcast>()->value : padding;
+  return read && !read->predicate && !word_for(read->buffer, read->indices[0]).empty() &&
+         is_zero(lane) && !(lane.as<FloatImm>() && std::signbit(lane.as<FloatImm>()->value));
+}
+
 Code Emitter::emit_load(const Expr& expr, const Load& load) {
   const DType dtype = expr.dtype();
   const Expr& at = load.indices[0];
@@ -100,9 +111,15 @@ Code Emitter::emit_load(const Expr& expr, const Load& load) {
   const std::string word = word_for(load.buffer, at);
   if (word.empty()) return element_of(load.buffer, at);
   const Code start = address_of(load.buffer->data, load.buffer->dtype, at.as<Ramp>()->base);
+  // A condition on whole words becomes a predicate, and one round the whole load a branch.
+  const bool is_predicated = !condition_.text.empty() && !at.reads_memory();
   const std::string value =
-      fmt::format("{}<{}, {}>({})", prelude_.use("tw_load"), dtype.lanes, word, start.text);
-  return lane_of(hoist(load.buffer->name + "_v", "const " + type_of(dtype), value), dtype);
+      fmt::format("{}<{}, {}>({}{})", prelude_.use("tw_load"), dtype.lanes, word, start.text,
+                  is_predicated ? ", " + condition_.text : "");
+  const Code outer = std::exchange(condition_, is_predicated ? Code() : condition_);
+  const std::string held = hoist(load.buffer->name + "_v", "const " + type_of(dtype), value);
+  condition_ = outer;
+  return lane_of(held, dtype);
 }
 
 void Emitter::emit_store(const Store& store) {

@@ -65,10 +65,10 @@ __device__ __forceinline__ float tw_to_odd(unsigned long long x) {
   __device__ __forceinline__ const T& operator[](int i) const { return lanes[i]; }
 };)"},
     {"tw_load", R"(// These move N elements as whole Words, to which the address must be aligned.
-template <int N, class Word, class T> __device__ __forceinline__ tw_vec<T, N> tw_load(const T* from) {
-  tw_vec<Word, N * sizeof(T) / sizeof(Word)> words;
+template <int N, class Word, class T> __device__ __forceinline__ tw_vec<T, N> tw_load(const T* from, bool is_there = true) {
+  tw_vec<Word, N * sizeof(T) / sizeof(Word)> words{};
 #pragma unroll
-  for (int i = 0; i < N * sizeof(T) / sizeof(Word); ++i) words[i] = ((const Word*)from)[i];
+  for (int i = 0; i < N * sizeof(T) / sizeof(Word); ++i) if (is_there) words[i] = ((const Word*)from)[i];
   return tw_bits<tw_vec<T, N>>(words);
 })"},
     {"tw_store",
@@ -98,10 +98,10 @@ template <int N, class Word, class T> __device__ __forceinline__ tw_vec<T, N> tw
   const T rest = tw_mod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
 })"},
-    {"tw_remainder", R"(__device__ __forceinline__ int tw_remainder(int a, int b) {
-  int rest;
-  asm("rem.u32 %0, %1, %2;" : "=r"(rest) : "r"(a), "r"(b));
-  return rest;
+    {"tw_remainder", R"(template <int B> __device__ __forceinline__ int tw_remainder(int a) {
+  int quotient = (unsigned)a / B;
+  asm("" : "+r"(quotient));  // Keeps the compiler from narrowing the remainder, which it gets wrong.
+  return a - quotient * B;
 })"},
     {"tw_shift_left", R"(template <class T> __device__ __forceinline__ T tw_shift_left(T a, T b) {
   return (unsigned long long)b < 8 * sizeof(T) ? T((unsigned long long)a << b) : T(0);

@@ -12,6 +12,8 @@ constexpr double kMostRegisters = 232;
 /// The bytes that each multiprocessor gets in a cycle when all of them ask.
 constexpr double kMemoryShare = 13;
 constexpr double kCacheShare = 28;
+/// The same from the second-level cache when few do.
+constexpr double kLoneCacheShare = 56;
 /// What it takes a multiprocessor to start a block.
 constexpr double kBlockCycles = 100;
 /// A warp on its own issues one instruction in this many cycles.
@@ -52,8 +54,9 @@ double cycles(const Work& work, const Gpu& gpu) {
   const double waves = std::max(1.0, (filled + std::ceil(filled)) / 2);
   return kLaunchCycles +
          overlapped({std::ceil(warps / kSchedulers) * work.instructions, warps * work.cache_cycles,
-                     turns * work.block_bytes / kCacheShare, turns * kBlockCycles,
-                     work.memory_bytes / (kMemoryShare * gpu.multiprocessors),
+                     work.block_bytes * std::max(turns / kLoneCacheShare,
+                                                 work.blocks / (kCacheShare * gpu.multiprocessors)),
+                     turns * kBlockCycles, work.memory_bytes / (kMemoryShare * gpu.multiprocessors),
                      waves * (work.waiting + work.instructions * kLoneWarpCycles)});
 }
 
@@ -69,6 +72,17 @@ double traffic(const Nest& nest) {
       bytes += input->footprint(nest.whole());
   }
   return bytes;
+}
+
+double traffic(const Group& group) {
+  double bytes = traffic(group.anchor.nest);
+  // What passes between two of its blocks is neither written nor read.
+  const auto join = [&](const Nest& other, const Nest& writer) {
+    bytes += traffic(other) - 2 * writer.output.footprint(writer.whole());
+  };
+  for (const Member& producer : group.producers) join(producer.nest, producer.nest);
+  if (group.epilogue) join(group.epilogue->nest, group.anchor.nest);
+  return std::max(bytes, 0.0);
 }
 
 double registers_for(DType dtype) { return dtype.bytes() > 4 ? 2 : 1; }

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "tilewright/support/gpu.h"
-#include "tilewright/tune/rules/nest.h"
+#include "tilewright/tune/rules/stage.h"
 
 namespace tilewright::rules::gpu {
 
@@ -37,6 +37,8 @@ double combining_cycles(double bytes, double count, const Gpu& gpu);
 
 /// The bytes of all that a nest reads and writes.
 double traffic(const Nest& nest);
+/// The same for a kernel that also has the group's producers and epilogue.
+double traffic(const Group& group);
 /// The registers that hold one element.
 double registers_for(DType dtype);
 

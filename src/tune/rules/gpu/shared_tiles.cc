@@ -336,7 +336,7 @@ Stage shared_tiles(const Schedule& sch, const Group& group, const Gpu& gpu) {
   for (const Product::Index& index : problem->product.outer) problem->batch *= real(index.extent);
   for (const Product::Index& index : problem->product.outer_terms)
     problem->passes *= real(index.extent);
-  problem->bytes = traffic(group.anchor.nest);
+  problem->bytes = traffic(group);
 
   // A warp is four lanes by eight, unless a side is shorter than that.
   const auto lanes_for = [&](Product::Role role) {

@@ -172,6 +172,7 @@ struct Shape {
   const Member* inner = nullptr;  // The producer of which each thread computes a window.
   /// The axes along which the output is dense and that count as one, and the other spatial ones.
   std::vector<size_t> run, spatial;
+  double bytes = traffic(group);
   int64_t length = 1;
   int64_t terms = 1;
   bool has_fixed_terms = true;
@@ -192,7 +193,7 @@ Work work_of(const Shape& shape, const Plan& plan, const Gpu& gpu) {
   const double results = real(plan.width * plan.rows);
   Work work{.blocks = std::ceil(places / real(plan.threads) / repeats) * real(plan.splits),
             .threads = real(plan.threads * plan.slices),
-            .memory_bytes = traffic(nest)};
+            .memory_bytes = shape.bytes};
   work.registers += results * repeats * registers_for(nest.output.buffer->dtype);
   double instructions = kDivision * real(std::ssize(shape.spatial) + 2) +
                         results * terms * std::max(nest.operations, 1.0);
@@ -252,7 +253,6 @@ Work work_of(const Shape& shape, const Plan& plan, const Gpu& gpu) {
     const double elements = shape.window(made, plan);
     instructions += elements * shape.inner_terms() * std::max(inner.operations, 1.0);
     work.cache_cycles *= 2;
-    work.memory_bytes += traffic(inner) - 2 * inner.output.footprint(inner.whole());
   }
 
   work.waiting = kMemoryLatency * (shape.is_unrolled(plan) ? 1 + loads / kLoadsInFlight / 4
