@@ -27,6 +27,7 @@ find_library(SQLITE_ARCHIVE libsqlite3.a REQUIRED)
 target_link_libraries(tilewright_tune PRIVATE ${SQLITE_ARCHIVE})
 include(cmake/Llvm.cmake)
 tilewright_library()
+include(cmake/Package.cmake)
 add_subdirectory(cli)
 
 if(TILEWRIGHT_PYTHON)

@@ -52,6 +52,7 @@ def steps_in(python: str, mcpu: str, *options: str) -> dict[str, float]:
 
 
 def main() -> None:
+    os.environ["TILEWRIGHT_CACHE"] = "off"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tvm", metavar="PYTHON", help="an interpreter with apache-tvm installed")
     parser.add_argument(

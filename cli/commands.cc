@@ -169,7 +169,7 @@ void show_command(const Options& options) {
     return;
   }
   print_text(options.trace      ? kernel.trace()
-             : options.lowered  ? lowered_script(kernel, kernel.target())
+             : options.lowered  ? lowered_script(kernel)
              : options.ptx      ? kernel.ptx()
              : options.assembly ? kernel.source()
                                 : kernel.script());

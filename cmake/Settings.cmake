@@ -18,7 +18,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 # The interpreter rounds after every operation, so the C++ compiler must not fuse any.
 add_compile_options(-ffp-contract=off -fno-semantic-interposition -ffunction-sections)
-add_link_options(LINKER:--gc-sections)
+# Cached kernels are keyed by the build id.
+add_link_options(LINKER:--gc-sections LINKER:--build-id=sha1)
 
 if(TILEWRIGHT_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)

@@ -25,5 +25,5 @@ if(NOT TILEWRIGHT_SANITIZE)
 endif()
 
 # A wheel holds these beside the package's Python files.
-install(TARGETS tilewright _core DESTINATION tilewright)
+install(TARGETS _core DESTINATION tilewright)
 install(FILES ${TILEWRIGHT_PACKAGE_DIR}/_core.pyi DESTINATION tilewright)

@@ -77,9 +77,11 @@ nb::object export_for(nb::handle object, intptr_t consumer) {
   }
 }
 
-std::string parameter_name(const runtime::Signature& signature, size_t position) {
+std::string parameter_name(const runtime::Signature& signature, size_t position,
+                           bool lacks_outputs) {
   for (size_t seen = 0; const runtime::Parameter& parameter : signature.parameters) {
-    if (!parameter.is_constant && seen++ == position) return "`" + parameter.name + "`";
+    if (parameter.is_constant || (lacks_outputs && parameter.is_written)) continue;
+    if (seen++ == position) return "`" + parameter.name + "`";
   }
   return std::to_string(position + 1);
 }
@@ -155,32 +157,44 @@ std::string Borrowed::take_dlpack(nb::handle object, Argument& argument,
 }
 
 Arguments::Arguments(const nb::args& objects, const runtime::Signature& signature,
-                     bool is_for_device, std::optional<uintptr_t> chosen)
-    : borrowed_(objects.size()), arguments_(objects.size()) {
-  const Framework* leader = nullptr;  // Whose stream it is.
-  if (chosen) stream_ = reinterpret_cast<runtime::Stream>(*chosen);
-  for (size_t i = 0; is_for_device && !chosen && !leader && i < objects.size(); ++i) {
+                     bool is_for_device, std::optional<uintptr_t> chosen, size_t outputs)
+    : signature_(signature),
+      lacks_outputs_(outputs > 0),
+      is_for_device_(is_for_device),
+      has_chosen_stream_(chosen.has_value()),
+      stream_(reinterpret_cast<runtime::Stream>(chosen.value_or(0))),
+      borrowed_(objects.size() + outputs),
+      arguments_(borrowed_.size()) {
+  for (size_t i = 0; is_for_device && !chosen && !leader_ && i < objects.size(); ++i) {
     if (const auto current = Framework::of(objects[i]).current_stream(objects[i])) {
       stream_ = *current;
-      leader = &Framework::of(objects[i]);
+      leader_ = &Framework::of(objects[i]);
     }
   }
-  for (size_t i = 0; const nb::handle object : objects) {
-    std::optional<intptr_t> consumer;
-    if (is_for_device) {
-      const bool is_ordered =
-          Framework::of(object).follows(chosen ? &Framework::of(object) : leader);
-      consumer = is_ordered ? kNoOrdering
-                 : stream_  ? reinterpret_cast<intptr_t>(stream_)
-                            : kDefaultStream;
-    }
-    const std::string problem = borrowed_[i].take(object, arguments_[i], consumer);
-    if (!problem.empty()) {
-      fail(ErrorKind::kArgument, "{}: argument {} {}", signature.name, parameter_name(signature, i),
-           problem);
-    }
-    ++i;
+  for (size_t i = 0; const nb::handle object : objects) take(i++, object);
+}
+
+void Arguments::take(size_t position, nb::handle object) {
+  std::optional<intptr_t> consumer;
+  if (is_for_device_) {
+    const Framework& framework = Framework::of(object);
+    consumer = framework.follows(has_chosen_stream_ ? &framework : leader_) ? kNoOrdering
+               : stream_ ? reinterpret_cast<intptr_t>(stream_)
+                         : kDefaultStream;
   }
+  const std::string problem = borrowed_[position].take(object, arguments_[position], consumer);
+  if (!problem.empty()) {
+    fail(ErrorKind::kArgument, "{}: argument {} {}", signature_.name,
+         parameter_name(signature_, position, lacks_outputs_), problem);
+  }
+  if (!threads_ && !is_for_device_ && !borrowed_[position].is_buffer())
+    threads_ = Framework::of(object).services();
+}
+
+runtime::Slot Arguments::run(const runtime::Executable& executable,
+                             std::span<const Argument> ordered) const {
+  const nb::gil_scoped_release unlock;
+  return executable.call(ordered, stream_, threads_);
 }
 
 runtime::NamedArrays copy_arrays(nb::handle mapping) {

@@ -8,10 +8,9 @@
 
 #include <nanobind/ndarray.h>
 
-#include "bindings.h"
+#include "frameworks.h"
 #include "tilewright/ir/ir.h"
-#include "tilewright/runtime/device_code.h"
-#include "tilewright/runtime/signature.h"
+#include "tilewright/runtime/executable.h"
 #include "tilewright/support/small_array.h"
 
 namespace tilewright::python {
@@ -31,6 +30,7 @@ class Borrowed {
   /// is asked to put its pending work before that stream's, or for -1 to order nothing.
   std::string take(nb::handle object, runtime::Argument& argument,
                    std::optional<intptr_t> consumer = {});
+  bool is_buffer() const { return buffer_.obj != nullptr; }
 
  private:
   std::string take_buffer(DLDataType dtype, runtime::Argument& argument);
@@ -46,14 +46,27 @@ class Borrowed {
 class Arguments {
  public:
   /// A call on a device has a stream: `chosen`, or else the current one of the first array whose
-  /// framework has such a notion, or else the default one.
+  /// framework has such a notion, or else the default one. With `outputs`, the objects are only the
+  /// inputs, and there is room after them for so many more.
   Arguments(const nb::args& objects, const runtime::Signature& signature,
-            bool is_for_device = false, std::optional<uintptr_t> chosen = {});
-  runtime::Stream stream() const { return stream_; }
+            bool is_for_device = false, std::optional<uintptr_t> chosen = {}, size_t outputs = 0);
+  void take(size_t position, nb::handle object);
+
   std::span<const runtime::Argument> get() const { return arguments_; }
+  runtime::Argument& operator[](size_t position) { return arguments_[position]; }
+
+  /// Calls without the interpreter's lock, on the stream or the threads of the arrays' framework.
+  runtime::Slot run(const runtime::Executable& executable,
+                    std::span<const runtime::Argument> ordered) const;
 
  private:
+  const runtime::Signature& signature_;
+  bool lacks_outputs_;
+  bool is_for_device_;
+  bool has_chosen_stream_;
+  const Framework* leader_ = nullptr;  // Whose stream it is.
   runtime::Stream stream_ = nullptr;
+  const runtime::Services* threads_ = nullptr;
   SmallArray<Borrowed, 6> borrowed_;
   SmallArray<runtime::Argument, 6> arguments_;
 };

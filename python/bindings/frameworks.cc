@@ -3,6 +3,9 @@
 #include <array>
 #include <unordered_map>
 
+#include "arguments.h"
+#include "tilewright/runtime/openmp.h"
+
 namespace tilewright::python {
 
 /// The table of C functions that DLPack 1.3 lets a type publish.
@@ -20,8 +23,16 @@ Framework::Framework(nb::handle type) : is_ours_(type.is(nb::type<runtime::Array
   if (constexpr const char* kName = "dlpack_exchange_api"; PyCapsule_IsValid(capsule.ptr(), kName))
     exchange_ = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
   while (exchange_ && exchange_->major_version != 1) exchange_ = exchange_->older;
-  nb::object finder = nb::module_::import_("tilewright._frameworks").attr("stream_finder")(type);
-  if (!finder.is_none()) find_stream_ = finder.release();
+  const nb::object hooks = nb::module_::import_("tilewright._frameworks").attr("hooks_for")(type);
+  const auto hook = [&](const char* name) {
+    nb::object value = hooks.attr(name);
+    return value.is_none() ? nb::handle() : value.release();
+  };
+  find_stream_ = hook("find_stream");
+  allocate_ = hook("allocate");
+  is_recording_ = hook("is_recording");
+  if (const nb::handle library = hook("library"))
+    services_ = runtime::openmp_services(path_from(library));
 }
 
 const Framework& Framework::of(nb::handle object) {
@@ -54,6 +65,30 @@ std::optional<runtime::Stream> Framework::current_stream(nb::handle object) cons
   const nb::object stream = find_stream_ ? find_stream_(object) : nb::none();
   if (stream.is_none()) return std::nullopt;
   return reinterpret_cast<runtime::Stream>(nb::cast<uintptr_t>(stream));
+}
+
+nb::object Framework::allocate(nb::handle like, DLDevice device, const runtime::Layout& layout,
+                               bool clear) {
+  nb::handle function = like ? of(like).allocate_ : nb::handle();
+  if (!function && device.device_type == kDLCUDA)
+    return nb::cast(runtime::Array(layout.dtype, layout.shape, device));
+  if (!function) function = of(nb::module_::import_("numpy").attr("empty")(0)).allocate_;
+  const nb::object shape = nb::steal(PyTuple_New(std::ssize(layout.shape)));
+  for (Py_ssize_t axis = 0; const int64_t extent : layout.shape)
+    PyTuple_SetItem(shape.ptr(), axis++, nb::int_(extent).release().ptr());
+  return function(like ? like : nb::none(), shape, layout.dtype.name().c_str(), clear);
+}
+
+bool Framework::is_on_device(nb::handle object) const {
+  if (DLTensor tensor{}; view(object, tensor)) return !runtime::is_on(tensor, runtime::kHost);
+  if (!find_stream_ && (allocate_ || !nb::hasattr(object, "__dlpack_device__"))) return false;
+  const auto type = nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[0]));
+  return type == kDLCUDA || type == kDLCUDAManaged;
+}
+
+bool Framework::tracks_gradient(nb::handle object) const {
+  static const nb::handle attribute = PyUnicode_InternFromString("requires_grad");
+  return is_recording_ && object.attr(attribute).is(Py_True) && is_recording_().is(Py_True);
 }
 
 bool Framework::follows(const Framework* leader) const {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "bindings.h"
+#include "tilewright/runtime/abi.h"
 #include "tilewright/runtime/array.h"
 #include "tilewright/runtime/device_code.h"
 
@@ -13,13 +14,20 @@ namespace tilewright::python {
 class Framework {
  public:
   static const Framework& of(nb::handle object);
+  /// A new array on `device`: of `like`'s framework if that is known, else NumPy's or our own.
+  static nb::object allocate(nb::handle like, DLDevice device, const runtime::Layout& layout,
+                             bool clear);
 
   /// Fills `tensor` with no call into Python, if the type allows that. It orders no streams.
   bool view(nb::handle object, DLTensor& tensor) const;
+  bool is_on_device(nb::handle object) const;
   /// Where the framework now queues its work on the array's device, if it has such a notion.
   std::optional<runtime::Stream> current_stream(nb::handle object) const;
   /// Whether this type's arrays have no work pending on a stream other than `leader`'s current one.
   bool follows(const Framework* leader) const;
+  bool tracks_gradient(nb::handle object) const;
+  /// Those that run parallel loops on the framework's own threads, or null.
+  const runtime::Services* services() const { return services_; }
 
  private:
   struct Exchange;
@@ -27,7 +35,11 @@ class Framework {
 
   bool is_ours_ = false;
   const Exchange* exchange_ = nullptr;
+  const runtime::Services* services_ = nullptr;
+  // The fields of `_frameworks.Hooks`, or null.
   nb::handle find_stream_;
+  nb::handle allocate_;
+  nb::handle is_recording_;
 };
 
 }  // namespace tilewright::python

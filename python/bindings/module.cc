@@ -15,5 +15,6 @@ NB_MODULE(_core, module) {
   bind_meta(module);
   bind_database(module);
   bind_compiler(module);
+  bind_einsum(module);
   bind_simulator(module);
 }

@@ -3,36 +3,67 @@
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
+
+Shape = tuple[int, ...]
 
 
-def _package_of(kind: type) -> str:
-    """That of the most basic class, so that a subclass counts as its framework's."""
-    for base in kind.__mro__:
-        if (package := base.__module__.partition(".")[0]) in ("cupy", "torch"):
-            return package
-    return ""
-
-
-def stream_finder(kind: type) -> Callable[[Any], int | None] | None:
-    """A function from an array to the stream that its framework is queueing work on."""
-    return _stream_finder_in(_package_of(kind))
+class Hooks(NamedTuple):
+    # From an array to the stream that its framework is queueing work on.
+    find_stream: Callable[[Any], int | None] | None = None
+    # From an array, a shape, a dtype's name and whether to clear it, to a new array on its device.
+    allocate: Callable[[Any, Shape, str, bool], Any] | None = None
+    # Whether autograd is recording.
+    is_recording: Callable[[], bool] | None = None
+    # The library whose OpenMP threads the framework computes on.
+    library: str | None = None
 
 
 @cache
-def _stream_finder_in(package: str) -> Callable[[Any], int | None] | None:
-    if package == "torch":
-        current = sys.modules["torch"].cuda.current_stream
-        return lambda array: current(array.device).cuda_stream if array.is_cuda else None
-    if package == "cupy":
-        current = sys.modules["cupy"].cuda.get_current_stream
-        return lambda array: current(array.data.device_id).ptr
-    return None
-
-
 def numpy_dtype(name: str) -> Any:
     import numpy as np
 
     if name == "bfloat16":
         import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
     return np.dtype(name)
+
+
+def _for_numpy(np: Any) -> Hooks:
+    def allocate(like: Any, shape: Shape, dtype: str, clear: bool) -> Any:
+        return (np.zeros if clear else np.empty)(shape, numpy_dtype(dtype))
+
+    return Hooks(allocate=allocate)
+
+
+def _for_torch(torch: Any) -> Hooks:
+    def find_stream(array: Any) -> int | None:
+        return torch.cuda.current_stream(array.device).cuda_stream if array.is_cuda else None
+
+    def allocate(like: Any, shape: Shape, dtype: str, clear: bool) -> Any:
+        return (like.new_zeros if clear else like.new_empty)(shape, dtype=getattr(torch, dtype))
+
+    return Hooks(find_stream, allocate, torch.is_grad_enabled, torch._C.__file__)
+
+
+def _for_cupy(cupy: Any) -> Hooks:
+    def allocate(like: Any, shape: Shape, dtype: str, clear: bool) -> Any:
+        with like.device:
+            return (cupy.zeros if clear else cupy.empty)(shape, numpy_dtype(dtype))
+
+    return Hooks(lambda array: cupy.cuda.get_current_stream(array.data.device_id).ptr, allocate)
+
+
+_MAKERS = {"cupy": _for_cupy, "numpy": _for_numpy, "torch": _for_torch}
+
+
+@cache
+def _hooks_in(package: str) -> Hooks:
+    return _MAKERS[package](sys.modules[package])
+
+
+def hooks_for(kind: type) -> Hooks:
+    """A subclass counts as its framework's."""
+    for base in kind.__mro__:
+        if (package := base.__module__.partition(".")[0]) in _MAKERS:
+            return _hooks_in(package)
+    return Hooks()

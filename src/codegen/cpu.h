@@ -16,9 +16,10 @@ struct CpuCode {
 
 enum class CpuFormat : uint8_t { kObject, kAssembly };
 
-/// The entry points are those of `runtime/abi.h`. Any number of threads may call this at once.
+/// The entry points are those of `runtime/abi.h`, with `suffix` after their names. Any number of
+/// threads may call this at once.
 CpuCode generate_cpu(const Lowered& lowered, const Target& target,
-                     CpuFormat format = CpuFormat::kObject);
+                     CpuFormat format = CpuFormat::kObject, const std::string& suffix = "");
 
 /// Such as "22.1.8".
 std::string llvm_version();

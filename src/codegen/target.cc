@@ -13,6 +13,7 @@
 
 #include "tilewright/codegen/known_gpus.h"
 #include "tilewright/runtime/cuda/compiler.h"
+#include "tilewright/runtime/cuda/device.h"
 #include "tilewright/runtime/threads.h"
 #include "tilewright/support/error.h"
 
@@ -156,6 +157,13 @@ Target Target::parse(std::string_view text) {
     fail(ErrorKind::kArgument, "the target's num-cores is `{}`; expected a positive integer",
          cores);
   }
+  return target;
+}
+
+Target Target::of(DLDevice device) {
+  if (device.device_type != kDLCUDA && device.device_type != kDLCUDAManaged) return host();
+  Target target = parse("cuda");
+  target.gpu = runtime::cuda::device(device.device_id).gpu;
   return target;
 }
 

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include <dlpack/dlpack.h>
+
 #include "tilewright/support/gpu.h"
 
 namespace tilewright {
@@ -29,6 +31,9 @@ struct Target {
   /// as JSON, or a tag. What the text leaves open is this machine's. With no CUDA device, it is
   /// that of the best-known GPU of the architecture, which by default is sm_90a.
   static Target parse(std::string_view text);
+
+  /// For the arrays that are on `device`.
+  static Target of(DLDevice device);
 
   bool has_feature(std::string_view name) const;
   /// Throws unless this machine has every instruction that the target does.

@@ -121,6 +121,25 @@ class Binder {
     check_overlaps();
   }
 
+  /// After `bind`, for a parameter that had no argument.
+  Layout layout_for(size_t i) const {
+    const Parameter& parameter = parameters_[i];
+    Layout layout{parameter.dtype.element()};
+    layout.shape.reserve(parameter.shape.size() + 1);
+    for (const Formula& extent : parameter.shape) {
+      for (size_t symbol = 0; symbol < is_bound_.size(); ++symbol) {
+        if (!is_bound_[symbol] && extent.mentions(static_cast<int64_t>(symbol)))
+          refuse(i, "must be given, since no input tells what `{}` is",
+                 signature_.symbols[symbol].name);
+      }
+      layout.shape.push_back(extent.evaluate(symbols_));
+      if (layout.shape.back() < 0)
+        refuse(i, "would have the extent {} = {}", signature_.text(extent), layout.shape.back());
+    }
+    if (parameter.dtype.is_vector()) layout.shape.push_back(parameter.dtype.lanes);
+    return layout;
+  }
+
  private:
   template <class... Args>
   [[noreturn]] void refuse(size_t i, fmt::format_string<Args...> format, Args&&... args) const {
@@ -347,6 +366,26 @@ class Binder {
   SmallArray<bool> is_bound_;
 };
 
+/// The argument for each parameter.
+struct Lineup {
+  Lineup(const Signature& signature, std::span<const Argument> given,
+         std::span<const Array> constants, bool has_outputs)
+      : bound(constants.size()), arguments(signature.parameters.size()) {
+    for (size_t i = 0, taken = 0, constant = 0; i < arguments.size(); ++i) {
+      const Parameter& parameter = signature.parameters[i];
+      if (parameter.is_constant) {
+        bound[constant] = constants[constant];
+        arguments[i] = &bound[constant++];
+      } else {
+        arguments[i] = has_outputs || !parameter.is_written ? &given[taken++] : nullptr;
+      }
+    }
+  }
+
+  SmallArray<Argument, 4> bound;
+  SmallArray<const Argument*> arguments;
+};
+
 /// Checks the arrays that are given, and returns the slots.
 std::vector<Slot> bind_some(const Signature& signature, const NamedArrays& arrays,
                             int64_t open_symbol) {
@@ -375,17 +414,24 @@ void bind_arguments(const Signature& signature, std::span<const Argument> argume
     fail(ErrorKind::kArgument, "{} takes {} argument{}, not {}", signature.text(), count,
          count == 1 ? "" : "s", arguments.size());
   }
-  SmallArray<Argument, 4> bound(constants.size());
-  SmallArray<const Argument*> all(parameters.size());
-  for (size_t i = 0, constant = 0; i < parameters.size(); ++i) {
-    if (parameters[i].is_constant) {
-      bound[constant] = constants[constant];
-      all[i] = &bound[constant++];
-    } else {
-      all[i] = &arguments[i - constant];
-    }
+  const Lineup all(signature, arguments, constants, true);
+  Binder(signature, all.arguments, slots, device).bind(0);
+}
+
+std::vector<Layout> output_layouts(const Signature& signature, std::span<const Argument> inputs,
+                                   std::span<const Array> constants) {
+  if (inputs.size() != signature.input_count())
+    fail(ErrorKind::kArgument, "{} has {} inputs, not {}", signature.text(),
+         signature.input_count(), inputs.size());
+  const Lineup given(signature, inputs, constants, false);
+  SmallArray<Slot, 32> slots(signature.slot_count());
+  Binder binder(signature, given.arguments, slots.data(), std::nullopt);
+  binder.bind(0);
+  std::vector<Layout> layouts;
+  for (size_t i = 0; i < given.arguments.size(); ++i) {
+    if (!given.arguments[i]) layouts.push_back(binder.layout_for(i));
   }
-  Binder(signature, all, slots, device).bind(0);
+  return layouts;
 }
 
 std::vector<Array> ordered_constants(const Signature& signature, const NamedArrays& constants) {

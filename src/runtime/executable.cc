@@ -26,9 +26,10 @@ void transfer(Wire& wire, Symbol& symbol) {
 }
 template <class Wire>
 void transfer(Wire& wire, Parameter& parameter) {
-  auto& [name, dtype, is_array, is_written, is_constant, symbol, shape, strides, offset] =
-      parameter;
-  wire(name, dtype, is_array, is_written, is_constant, symbol, shape, strides, offset);
+  auto& [name, dtype, is_array, is_written, is_constant, symbol, shape, strides, offset,
+         is_overwritten] = parameter;
+  wire(name, dtype, is_array, is_written, is_constant, symbol, shape, strides, offset,
+       is_overwritten);
 }
 template <class Wire>
 void transfer(Wire& wire, Signature& signature) {
@@ -108,7 +109,7 @@ struct Executable::State {
     return addresses % kDeviceAlignment == 0;
   }
 
-  void invoke(Entry function, Slot* slots, Stream stream) const {
+  void invoke(Entry function, Slot* slots, Stream stream, const Services* threads = nullptr) const {
     const auto& resident = *static_cast<const Resident*>(slots[result_slot() + 1].pointer);
     const ScratchScope scratch;
     Status status = 0;
@@ -117,7 +118,7 @@ struct Executable::State {
       status = function(slots, &call);
       if (status == kDeviceError) call.rethrow();
     } else {
-      status = function(slots, services());
+      status = function(slots, threads ? threads : services());
     }
     if (status == 0) return;
     if (status == kOutOfMemory) {
@@ -194,10 +195,15 @@ const Executable& Executable::narrow() const {
   return *state_->narrow;
 }
 
-Slot Executable::call(std::span<const Argument> arguments, Stream stream) const {
+Slot Executable::call(std::span<const Argument> arguments, Stream stream,
+                      const Services* threads) const {
   SmallArray<Slot, 32> slots(slot_count());
-  return bind(arguments, slots.data()) ? run(slots.data(), stream)
+  return bind(arguments, slots.data()) ? run(slots.data(), stream, threads)
                                        : narrow().call(arguments, stream);
+}
+
+std::vector<Layout> Executable::output_layouts(std::span<const Argument> inputs) const {
+  return runtime::output_layouts(signature(), inputs, state_->constants);
 }
 
 bool Executable::bind(std::span<const Argument> arguments, Slot* slots) const {
@@ -218,8 +224,8 @@ bool Executable::bind(std::span<const Argument> arguments, Slot* slots) const {
   return false;
 }
 
-Slot Executable::run(Slot* slots, Stream stream) const {
-  state_->invoke(state_->run, slots, stream);
+Slot Executable::run(Slot* slots, Stream stream, const Services* threads) const {
+  state_->invoke(state_->run, slots, stream, threads);
   return slots[state_->result_slot()];
 }
 

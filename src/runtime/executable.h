@@ -50,13 +50,18 @@ class Executable {
   size_t slot_count() const;
 
   /// Checks the arguments and runs. The slot holds the function's result, if it has one. Work for a
-  /// device is only queued on `stream`.
-  Slot call(std::span<const Argument> arguments, Stream stream = nullptr) const;
+  /// device is only queued on `stream`. `threads` replaces the usual services of a function for the
+  /// CPU.
+  Slot call(std::span<const Argument> arguments, Stream stream = nullptr,
+            const Services* threads = nullptr) const;
+
+  /// The layouts of the arrays that are written, given all the other arguments, in order.
+  std::vector<Layout> output_layouts(std::span<const Argument> inputs) const;
 
   /// The two halves of `call`, over `slot_count()` slots. One binding serves any number of runs.
   /// `bind` returns false if the arguments need the narrow variant.
   bool bind(std::span<const Argument> arguments, Slot* slots) const;
-  Slot run(Slot* slots, Stream stream = nullptr) const;
+  Slot run(Slot* slots, Stream stream = nullptr, const Services* threads = nullptr) const;
 
  private:
   struct State;

@@ -9,8 +9,15 @@ namespace tilewright::runtime {
 
 inline constexpr int64_t kCacheLine = 64;
 
-/// Zeros, aligned to a cache line and in huge pages if there are many. Null if memory has run out.
-std::shared_ptr<std::byte> try_allocate(int64_t bytes);
+struct Allocation {
+  /// Zeros, aligned to a cache line and in huge pages if there are many.
+  static Allocation of(int64_t bytes);
+  void release() const;
+
+  std::byte* memory = nullptr;  // Null if memory has run out.
+  void* base = nullptr;
+  int64_t mapped = 0;
+};
 /// The same, with a kRuntime error in place of null.
 std::shared_ptr<std::byte> allocate(int64_t bytes);
 

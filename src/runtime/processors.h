@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 namespace tilewright::runtime {
 
@@ -11,7 +10,7 @@ int allowed_processors();
 
 /// The tightest CPU quota, rounded up to whole processors, of the control groups that the file
 /// `membership` lists and of their ancestors. `root` is where they are mounted.
-std::optional<int> cgroup_quota(const std::string& membership = "/proc/self/cgroup",
-                                const std::string& root = "/sys/fs/cgroup");
+std::optional<int> cgroup_quota(const char* membership = "/proc/self/cgroup",
+                                const char* root = "/sys/fs/cgroup");
 
 }  // namespace tilewright::runtime

@@ -81,16 +81,34 @@ std::string Signature::text(const Formula& formula) const {
   return whole.starts_with('(') ? whole.substr(1, whole.size() - 2) : whole;
 }
 
+bool Formula::mentions(int64_t symbol) const {
+  return std::ranges::any_of(
+      steps, [&](const Step& step) { return step.op == Op::kSymbol && step.value == symbol; });
+}
+
+Parameter output_parameter(std::string name, const Layout& layout) {
+  Parameter parameter{
+      .name = std::move(name), .dtype = layout.dtype, .is_array = true, .is_written = true};
+  for (const int64_t extent : layout.shape) parameter.shape.push_back({{{Op::kConstant, extent}}});
+  return parameter;
+}
+
+size_t Signature::input_count() const {
+  return std::ranges::count_if(
+      parameters, [](const Parameter& it) { return !it.is_constant && !it.is_written; });
+}
+
+std::string Signature::text(const Parameter& parameter) const {
+  std::string shape;
+  for (const Formula& extent : parameter.shape) shape += (shape.empty() ? "" : ", ") + text(extent);
+  return fmt::format("{}{}: {}{}", parameter.is_written ? "out " : "", parameter.name,
+                     parameter.dtype.name(), parameter.is_array ? "[" + shape + "]" : "");
+}
+
 std::string Signature::text() const {
   std::string list;
   for (const Parameter& parameter : parameters) {
-    if (parameter.is_constant) continue;
-    std::string shape;
-    for (const Formula& extent : parameter.shape)
-      shape += (shape.empty() ? "" : ", ") + text(extent);
-    list += fmt::format("{}{}{}: {}{}", list.empty() ? "" : ", ",
-                        parameter.is_written ? "out " : "", parameter.name, parameter.dtype.name(),
-                        parameter.is_array ? "[" + shape + "]" : "");
+    if (!parameter.is_constant) list += (list.empty() ? "" : ", ") + text(parameter);
   }
   return fmt::format("{}({}){}", name, list, result.is_void() ? "" : " -> " + result.name());
 }

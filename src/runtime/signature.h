@@ -34,6 +34,7 @@ struct Formula {
 
   /// A result that does not fit in 64 bits is the least int64, which is no extent or stride.
   int64_t evaluate(const Slot* symbols) const;
+  bool mentions(int64_t symbol) const;
 };
 
 /// A variable in a shape, a stride or an offset. Each call binds it.
@@ -52,6 +53,7 @@ struct Parameter {
   std::vector<Formula> shape;
   std::vector<Formula> strides;  // In elements. Empty means compact and row-major.
   Formula offset;                // The slot points this many elements before the first one.
+  bool is_overwritten = false;   // Every element surely is, and its old value is never read.
 };
 
 struct Signature {
@@ -62,6 +64,10 @@ struct Signature {
 
   /// How many slots the parameters and the symbols take.
   size_t slot_count() const { return parameters.size() + symbols.size(); }
+  /// How many arguments a call has without its outputs, which are the arrays that are written.
+  size_t input_count() const;
+  /// Such as "out B: float32[n, 4]".
+  std::string text(const Parameter& parameter) const;
   /// Such as "scale(A: float32[n, 4], by: float32, out B: float32[n, 4])", without the constants.
   std::string text() const;
   std::string text(const Formula& formula) const;
@@ -76,6 +82,12 @@ struct Signature {
 /// an axis of extent 1, is 0.
 void bind_arguments(const Signature& signature, std::span<const Argument> arguments, Slot* slots,
                     std::span<const Array> constants = {}, DLDevice device = kHost);
+
+/// The outputs' layouts for a call that has all its other arguments, which may be on any device.
+std::vector<Layout> output_layouts(const Signature& signature, std::span<const Argument> inputs,
+                                   std::span<const Array> constants);
+/// A compact array that is written.
+Parameter output_parameter(std::string name, const Layout& layout);
 
 /// The arrays for the signature's constants, in order, once they are checked against it.
 std::vector<Array> ordered_constants(const Signature& signature, const NamedArrays& constants);

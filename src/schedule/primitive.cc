@@ -204,6 +204,8 @@ std::vector<Primitive> make_table() {
                {"ordered_loops", Role::kVariadic});
   TW_PRIMITIVE(reorder_block_iter_var, "ReorderBlockIterVar", "Permutes a block's axes.", block,
                input("new_order"));
+  TW_PRIMITIVE(make_blocks, "MakeBlocks", "Analyses a function's plain loops into blocks.",
+               {"func_name", Role::kAttr, Value(), Names::kFunction});
   TW_PRIMITIVE(add_unit_loop, "AddUnitLoop", "Puts a loop of one iteration round a block or loop.",
                either);
   TW_PRIMITIVE(parallel, "Parallel", "Runs a loop's iterations on the CPU's threads.", loop,

@@ -43,6 +43,9 @@ std::vector<Id> get_producers(State&, const BlockAt&);
 std::vector<Id> get_consumers(State&, const BlockAt&);
 std::vector<Id> get_output_blocks(State&, const BlockAt&);
 
+// make_blocks.cc
+void make_blocks(State&, Text func_name);
+
 // loops.cc
 std::vector<Var> split(State&, const LoopAt&, Factors, bool preserve_unit_iters,
                        bool disable_predication, bool extended);

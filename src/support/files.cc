@@ -1,19 +1,23 @@
 #include "tilewright/support/files.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
 #include <filesystem>
+#include <span>
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "tilewright/support/error.h"
+#include "tilewright/support/integer.h"
 
 namespace tilewright {
 namespace {
@@ -45,6 +49,27 @@ int pour(int file, std::string_view bytes) {
   return close(file) != 0 && error == 0 ? errno : error;
 }
 
+/// If the loaded file holds this very function, copies the hash that the linker put in its notes.
+int find_build_id(dl_phdr_info* file, size_t /*size*/, void* text) {
+  const std::span segments(file->dlpi_phdr, file->dlpi_phnum);
+  const uintptr_t here = reinterpret_cast<uintptr_t>(find_build_id) - file->dlpi_addr;
+  if (std::ranges::none_of(segments,
+                           [&](const Elf64_Phdr& it) { return here - it.p_vaddr < it.p_memsz; }))
+    return 0;
+  for (const Elf64_Phdr& segment : segments) {
+    for (uintptr_t at = 0; segment.p_type == PT_NOTE && at < segment.p_memsz;) {
+      const auto* note =
+          reinterpret_cast<const Elf64_Nhdr*>(file->dlpi_addr + segment.p_vaddr + at);
+      const std::span hash(reinterpret_cast<const uint8_t*>(note + 1) + round_up(note->n_namesz, 4),
+                           note->n_descsz);
+      for (const uint8_t byte : hash.first(note->n_type == NT_GNU_BUILD_ID ? hash.size() : 0))
+        *static_cast<std::string*>(text) += fmt::format("{:02x}", byte);
+      at += sizeof(*note) + round_up(note->n_namesz, 4) + round_up(note->n_descsz, 4);
+    }
+  }
+  return 1;
+}
+
 }  // namespace
 
 std::optional<std::string> try_read_file(const std::string& path) {
@@ -65,26 +90,48 @@ void make_folders_for(const std::string& path) {
     fail(ErrorKind::kRuntime, "cannot make the folder {}: {}", folder.string(), problem.message());
 }
 
-void write_file(const std::string& path, std::string_view bytes, bool is_executable) {
-  int error = 0;
-  if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
-    error = pour(open(path.c_str(), O_WRONLY | O_CLOEXEC), bytes);  // A device or a pipe.
-  } else {
-    static std::atomic<uint64_t> serial =
-        std::chrono::system_clock::now().time_since_epoch().count();
-    const std::string draft = fmt::format("{}.{}-{:x}.part", path, getpid(), serial++);
-    const int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-    error = pour(open(draft.c_str(), flags, is_executable ? 0777 : 0666), bytes);
-    if (error == 0 && rename(draft.c_str(), path.c_str()) != 0) error = errno;
-    if (error != 0) unlink(draft.c_str());
+void write_file(const std::string& path, std::string_view bytes) { write_files({{path, bytes}}); }
+
+void write_files(const std::vector<NewFile>& files) {
+  static std::atomic<uint64_t> serial = std::chrono::system_clock::now().time_since_epoch().count();
+  std::vector<std::string> drafts(files.size());
+  const auto require = [&](int error, const std::string& path) {
+    if (error == 0) return;
+    for (const std::string& draft : drafts) unlink(draft.c_str());
+    fail(ErrorKind::kRuntime, "cannot write {}: {}", path, std::strerror(error));
+  };
+  for (size_t i = 0; i < files.size(); ++i) {
+    const auto& [path, bytes] = files[i];
+    std::error_code ignored;
+    const auto status = std::filesystem::status(path, ignored);
+    if (is_other(status) || is_directory(status)) {
+      require(pour(open(path.c_str(), O_WRONLY | O_CLOEXEC), bytes), path);  // A device or a pipe.
+    } else {
+      drafts[i] = fmt::format("{}.{}-{:x}.part", path, getpid(), serial++);
+      require(pour(open(drafts[i].c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666), bytes),
+              path);
+    }
   }
-  if (error != 0) fail(ErrorKind::kRuntime, "cannot write {}: {}", path, std::strerror(error));
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (!drafts[i].empty() && rename(drafts[i].c_str(), files[i].path.c_str()) != 0)
+      require(errno, files[i].path);
+  }
 }
 
 std::string installed_folder() {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(installed_folder), &library);
   return std::filesystem::path(library.dli_fname).parent_path();
+}
+
+const std::string& build_id() {
+  static const std::string id = [] {
+    std::string found;
+    dl_iterate_phdr(find_build_id, &found);
+    TW_ASSERT(!found.empty());
+    return found;
+  }();
+  return id;
 }
 
 TemporaryFolder::TemporaryFolder() {

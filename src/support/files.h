@@ -14,10 +14,19 @@ std::optional<std::string> try_read_file(const std::string& path);
 /// Makes any folders that are missing above a file.
 void make_folders_for(const std::string& path);
 /// A reader sees the old file or the new one, and never a part.
-void write_file(const std::string& path, std::string_view bytes, bool is_executable = false);
+void write_file(const std::string& path, std::string_view bytes);
+
+struct NewFile {
+  std::string path;
+  std::string_view bytes;
+};
+/// The same, and none is replaced until all are written.
+void write_files(const std::vector<NewFile>& files);
 
 /// The folder of the library or program that holds this code.
 std::string installed_folder();
+/// Tells that file from any other build of it.
+const std::string& build_id();
 
 /// A new folder, which is removed with its contents.
 class TemporaryFolder {

@@ -1,10 +1,12 @@
 #include "tilewright/tune/build.h"
 
+#include "tilewright/arith/accesses.h"
 #include "tilewright/codegen/cpu.h"
 #include "tilewright/codegen/cuda.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/interface.h"
 #include "tilewright/ir/verify.h"
+#include "tilewright/ir/visit.h"
 #include "tilewright/runtime/cuda/compiler.h"
 #include "tilewright/script/print.h"
 
@@ -31,6 +33,21 @@ runtime::Image make_image(const Module& module, const std::string& entry, const 
   return image;
 }
 
+/// Whether a read of all of `buffer` after the body, and every read in it, finds what it wrote.
+bool is_overwritten(const PrimFunc& func, const Buffer& buffer) {
+  std::vector<Expr> indices;
+  for (const Expr& extent : buffer->shape) indices.push_back(Var("i", extent.dtype()));
+  Stmt reader = Evaluate{load(buffer, indices)};
+  for (size_t axis = indices.size(); axis-- > 0;)
+    reader = loop(Var::from(indices[axis]), buffer->shape[axis], reader);
+  bool may_stop = false;
+  for_each<Jump>(func->body, [&](const Jump&) { may_stop = true; });
+  arith::Analyzer analyzer(func);
+  const Stmt whole = seq({func->body, reader});
+  return !may_stop && arith::reads_are_covered(
+                          analyzer, arith::collect_accesses(analyzer, whole, {&buffer, 1}), {});
+}
+
 }  // namespace
 
 Builder::Builder(const Module& module, const CompileOptions& options)
@@ -44,7 +61,12 @@ Builder::Builder(const Module& module, const CompileOptions& options)
     check_program(func);
   }
   for (const auto& [name, array] : options.constants) constant_names_.push_back(name);
-  runtime::ordered_constants(signature_of(found->second, constant_names_), options.constants);
+  const runtime::Signature signature = signature_of(found->second, constant_names_);
+  runtime::ordered_constants(signature, options.constants);
+  for (size_t i = 0; i < signature.parameters.size(); ++i) {
+    is_overwritten_.push_back(signature.parameters[i].is_written &&
+                              is_overwritten(found->second, found->second->params[i].buffer));
+  }
 }
 
 runtime::Image Builder::image(const Module& scheduled) const {
@@ -54,26 +76,25 @@ runtime::Image Builder::image(const Module& scheduled) const {
 
 Kernel Builder::kernel(const Schedule& schedule, runtime::Image image,
                        std::optional<TuningSummary> summary) const {
-  const auto narrow = [module = schedule.mod(), entry = entry_, target = options_.target,
+  return kernel(schedule.mod(), schedule.trace().simplified().python(), std::move(image),
+                std::move(summary));
+}
+
+Kernel Builder::kernel(const Module& scheduled, std::string trace, runtime::Image image,
+                       std::optional<TuningSummary> summary) const {
+  for (size_t i = 0; i < is_overwritten_.size(); ++i)
+    image.signature.parameters[i].is_overwritten = is_overwritten_[i];
+  const auto narrow = [module = scheduled, entry = entry_, target = options_.target,
                        constants = constant_names_] {
     LowerOptions lowering = lowering_for(target, constants);
     lowering.aligned = false;
     return make_image(module, entry, target, lowering);
   };
-  return {schedule.mod(),
-          entry_,
-          schedule.trace().simplified().python(),
-          runtime::Executable(std::move(image), options_.constants, narrow),
-          options_.target,
-          std::move(summary)};
+  return {scheduled,        entry_,
+          std::move(trace), runtime::Executable(std::move(image), options_.constants, narrow),
+          options_.target,  std::move(summary)};
 }
 
-std::string lowered_script(const Kernel& kernel, const Target& target) {
-  LowerOptions options = lowering_for(target, {});
-  for (const runtime::Parameter& parameter : kernel.signature().parameters) {
-    if (parameter.is_constant) options.constants.push_back(parameter.name);
-  }
-  return to_script(as_module(lower(kernel.module(), kernel.entry(), options)));
-}
+std::string lowered_script(const Kernel& kernel) { return to_script(as_module(kernel.lowered())); }
 
 }  // namespace tilewright

@@ -17,11 +17,15 @@ class Builder {
   runtime::Image image(const Module& scheduled) const;
   Kernel kernel(const Schedule& schedule, runtime::Image image,
                 std::optional<TuningSummary> summary = {}) const;
+  /// The same for a module that was scheduled by `trace`.
+  Kernel kernel(const Module& scheduled, std::string trace, runtime::Image image,
+                std::optional<TuningSummary> summary = {}) const;
 
  private:
   const CompileOptions& options_;
   std::string entry_;
   std::vector<std::string> constant_names_;
+  std::vector<bool> is_overwritten_;  // By parameter. The proof is easiest before scheduling.
 };
 
 }  // namespace tilewright

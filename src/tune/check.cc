@@ -49,19 +49,13 @@ class Random {
   uint64_t count_ = 0;
 };
 
-bool mentions(const Formula& formula, int64_t symbol) {
-  return std::ranges::any_of(formula.steps, [&](const Formula::Step& step) {
-    return step.op == Formula::Op::kSymbol && step.value == symbol;
-  });
-}
-
 /// Whether a stride is the caller's choice, because no shape or scalar fixes some symbol in it.
 bool is_free(const runtime::Signature& signature, const Formula& stride) {
   return std::ranges::any_of(stride.steps, [&](const Formula::Step& step) {
     const auto fixes = [&](const runtime::Parameter& parameter) {
       return parameter.symbol == step.value ||
              std::ranges::any_of(parameter.shape, [&](const Formula& extent) {
-               return mentions(extent, step.value);
+               return extent.mentions(step.value);
              });
     };
     return step.op == Formula::Op::kSymbol && std::ranges::none_of(signature.parameters, fixes);

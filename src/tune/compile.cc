@@ -2,6 +2,7 @@
 
 #include "tilewright/ir/interface.h"
 #include "tilewright/tune/build.h"
+#include "tilewright/tune/kernel_cache.h"
 #include "tilewright/tune/shelf.h"
 #include "tilewright/tune/space.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 /// The best stored schedule that still replays and compiles.
 std::optional<Kernel> stored_best(const Module& module, const Builder& builder,
-                                  const CompileOptions& options) {
+                                  const CompileOptions& options, const KernelCache& cache) {
   std::optional<Shelf> shelf;
   std::vector<Record> records;
   try {
@@ -25,10 +26,10 @@ std::optional<Kernel> stored_best(const Module& module, const Builder& builder,
     return std::nullopt;
   }
   for (const Record& record : records) {
-    const std::optional<Schedule> schedule =
-        record.failure.empty() ? shelf->replay(record) : std::nullopt;
+    if (!record.failure.empty()) continue;
     try {
-      if (schedule) return builder.kernel(*schedule, builder.image(schedule->mod()));
+      if (auto kernel = cache.get(record.trace, [&] { return shelf->replay(record); }))
+        return kernel;
     } catch (const Error&) {
       continue;
     }
@@ -44,13 +45,14 @@ void warn(const CompileOptions& options, const std::string& message) {
 
 Kernel compile(const Module& module, const CompileOptions& options) {
   const Builder builder(module, options);
-  Schedule schedule(module);
-  if (options.schedule && !is_scheduled(module.functions.at(builder.entry()))) {
-    if (std::optional<Kernel> kernel = stored_best(module, builder, options)) return *kernel;
+  const KernelCache cache(module, builder, options.target);
+  if (!options.schedule || is_scheduled(module.functions.at(builder.entry())))
+    return *cache.get("as written", [&] { return std::optional(Schedule(module)); });
+  if (std::optional<Kernel> kernel = stored_best(module, builder, options, cache)) return *kernel;
+  return *cache.get("the model's pick", [&] {
     const Space space(module, builder.entry(), options.target, builder.constant_names());
-    schedule = *space.build(space.best_guess());
-  }
-  return builder.kernel(schedule, builder.image(schedule.mod()));
+    return std::optional(*space.build(space.best_guess()));
+  });
 }
 
 Kernel compile(const PrimFunc& func, const CompileOptions& options) {
@@ -59,7 +61,7 @@ Kernel compile(const PrimFunc& func, const CompileOptions& options) {
 
 Kernel compile(const Schedule& schedule, const CompileOptions& options) {
   const Builder builder(schedule.mod(), options);
-  return builder.kernel(schedule, builder.image(schedule.mod()));
+  return builder.kernel(schedule, KernelCache(schedule.mod(), builder, options.target).image());
 }
 
 }  // namespace tilewright

@@ -83,6 +83,6 @@ std::map<std::string, Kernel> tune_all(const Module& module, std::vector<std::st
                                        const TuneOptions& options = {});
 
 /// The loops that a kernel's code was generated from, as TVMScript.
-std::string lowered_script(const Kernel& kernel, const Target& target = Target::host());
+std::string lowered_script(const Kernel& kernel);
 
 }  // namespace tilewright

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "tilewright/codegen/cpu.h"
+#include "tilewright/ir/visit.h"
+#include "tilewright/schedule/plain_loops.h"
 #include "tilewright/script/print.h"
 
 namespace tilewright {
@@ -49,9 +51,27 @@ const runtime::DeviceCode& Kernel::device_code() const {
 
 std::string Kernel::source() const {
   if (executable_.image().is_for_device()) return device_code().source;
-  LowerOptions options{target_.vector_bits};
+  return generate_cpu(lowered(), target_, CpuFormat::kAssembly).bytes;
+}
+
+Lowered Kernel::lowered() const {
+  LowerOptions options{.vector_bits = target_.vector_bits, .gpu = target_.gpu};
   for (const auto& [name, array] : executable_.constants()) options.constants.push_back(name);
-  return generate_cpu(lower(module_, entry_, options), target_, CpuFormat::kAssembly).bytes;
+  return lower(module_, entry_, options);
+}
+
+std::vector<std::string> Kernel::notes() const {
+  std::vector<std::string> notes;
+  for_each<For>(module_.functions.at(entry_)->body, [&](const For& loop) {
+    const auto found = loop.annotations.find(schedule::kCarriesDependence);
+    const Expr* name =
+        found == loop.annotations.end() ? nullptr : std::get_if<Expr>(&found->second.value);
+    if (!name || !name->as<StringImm>()) return;
+    notes.push_back(fmt::format(
+        "the loop over `{}` stays as written: its iterations may depend on each other through `{}`",
+        loop.var.name(), name->as<StringImm>()->value));
+  });
+  return notes;
 }
 
 Kernel Kernel::with_device_binary(const std::string& binary) const {
@@ -78,8 +98,11 @@ std::vector<runtime::cuda::Resources> Kernel::resources() const {
 }
 
 std::string Kernel::script() const {
-  return module_.functions.size() == 1 ? to_script(module_.functions.at(entry_))
-                                       : to_script(module_);
+  if (module_.functions.size() > 1) return to_script(module_);
+  // A module that was read back from its script knows the function only by its key.
+  FunctionFields fields = *module_.functions.at(entry_);
+  fields.name = signature().name;
+  return to_script(PrimFunc(std::move(fields)));
 }
 
 }  // namespace tilewright

@@ -15,14 +15,16 @@
 
 namespace tilewright {
 
+struct Lowered;
+
 /// Such as "17.25 us".
 std::string duration_text(double seconds);
 
 /// One candidate of a search.
 struct Trial {
-  double at = 0;       // The seconds since the search began.
-  double seconds = 0;  // Of one call. Infinite if it failed.
-  std::string origin;  // "model", "database", "rules", "sample" or "mutation".
+  double at = 0;        // The seconds since the search began.
+  double seconds = 0;   // Of one call. Infinite if it failed.
+  std::string origin;   // "model", "database", "rules", "sample" or "mutation".
   std::string failure;  // The reason that `TuningSummary::rejected` counts it under, or empty.
   std::string detail;
 };
@@ -64,6 +66,10 @@ class Kernel {
   const runtime::Signature& signature() const { return executable_.signature(); }
   /// The scheduled program, as TVMScript.
   std::string script() const;
+  /// The flat loops that its code was made from.
+  Lowered lowered() const;
+  /// What a user should know of how it was scheduled: the loops that had to stay as written.
+  std::vector<std::string> notes() const;
   /// The assembly, or for a GPU the CUDA source.
   std::string source() const;
   /// These are for a GPU's kernel alone. They compile its source if they have to.

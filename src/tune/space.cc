@@ -5,6 +5,7 @@
 
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
+#include "tilewright/schedule/plain_loops.h"
 #include "tilewright/tune/rules/gpu/stages.h"
 #include "tilewright/tune/rules/groups.h"
 
@@ -35,6 +36,7 @@ Space::Space(const Module& module, const std::string& entry, const Target& targe
              const std::vector<std::string>& constants)
     : start_(module) {
   start_.work_on(entry);
+  if (schedule::has_plain_loops(start_.func())) *start_.run("make_blocks");
   const auto* top = start_.func()->body.as<Block>();
   if (!top) return;
   const Result<BlockRV> root = start_.get_sblock(top->name);

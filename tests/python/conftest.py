@@ -27,6 +27,12 @@ def tuning_database(tmp_path_factory, monkeypatch):
     return path
 
 
+@pytest.fixture(autouse=True, scope="session")
+def disk_cache(tmp_path_factory):
+    """Unless one is chosen, the run has a cache of its own."""
+    os.environ.setdefault("TILEWRIGHT_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture
 def fenced():
     """Copies a small array to the start or the end of a page whose neighbours cannot be touched."""

@@ -85,6 +85,7 @@ class Runner {
   int64_t summarize() {
     int64_t fewest = INT64_MAX;
     for (const Primitive& primitive : all_primitives()) {
+      if (primitive.name == "make_blocks") continue;  // These programs are all blocks.
       const Tally& tally = counts_.tallies[primitive.name];
       fmt::print("{:28}{:9} accepted of {}\n", primitive.name, tally.accepted, tally.tried);
       fewest = std::min(fewest, tally.accepted);
@@ -157,6 +158,7 @@ void report_crashes() {
 }
 
 int main(int argc, char** argv) {
+  setenv("TILEWRIGHT_CACHE", "off", 0);
   uint64_t first = 0;
   uint64_t count = 1000;
   double seconds = 1e9;

@@ -1,4 +1,6 @@
 // Runs LLVM. Lowering has vectorised, unrolled and chosen registers, so few passes are left to run.
+#include "tilewright/codegen/cpu/backend.h"
+
 #include <map>
 #include <mutex>
 
@@ -23,8 +25,8 @@
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
 
-#include "tilewright/codegen/cpu.h"
 #include "tilewright/codegen/cpu/emitter.h"
+#include "tilewright/runtime/abi.h"
 
 namespace tilewright {
 namespace {
@@ -101,7 +103,8 @@ llvm::TargetMachine& machine_for(const Target& target) {
 
 }  // namespace
 
-CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat format) {
+std::string cpu::compile_module(const Target& target, CpuFormat format,
+                                FunctionRef<void(llvm::Module&)> fill) {
   llvm::TargetMachine& machine = machine_for(target);
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
@@ -117,7 +120,7 @@ CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat for
   module.setTargetTriple(machine.getTargetTriple());
   module.setDataLayout(machine.createDataLayout());
 
-  CpuCode code{.messages = cpu::Emitter(module, lowered, target).emit_program()};
+  fill(module);
   if (llvm::verifyModule(module, &report))
     fail(ErrorKind::kInternal, "bad LLVM code: {}", problems);
 
@@ -126,7 +129,9 @@ CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat for
   llvm::legacy::PassManager passes;
   // Without this, LLVM takes the target to have no masked loads, and makes scalar ones.
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
-  if (lowered.module.functions.size() > 1) {
+  if (llvm::any_of(module, [](const llvm::Function& it) {
+        return it.hasFnAttribute(llvm::Attribute::AlwaysInline);
+      })) {
     passes.add(llvm::createAlwaysInlinerLegacyPass());
     passes.add(llvm::createSROAPass());
   }
@@ -140,7 +145,18 @@ CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat for
   passes.run(module);
   if (!problems.empty())
     fail(ErrorKind::kProgram, "LLVM cannot compile this for the target: {}", problems);
-  code.bytes = bytes.str();
+  return bytes.str().str();
+}
+
+CpuCode generate_cpu(const Lowered& lowered, const Target& target, CpuFormat format,
+                     const std::string& suffix) {
+  CpuCode code;
+  code.bytes = cpu::compile_module(target, format, [&](llvm::Module& module) {
+    code.messages = cpu::Emitter(module, lowered, target).emit_program();
+    for (const char* name : {runtime::kRunSymbol, runtime::kPrepareSymbol}) {
+      if (llvm::Function* entry = module.getFunction(name)) entry->setName(name + suffix);
+    }
+  });
   return code;
 }
 

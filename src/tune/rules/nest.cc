@@ -104,7 +104,9 @@ std::optional<Nest> Nest::of(const Schedule& sch, const BlockRV& block, const Lo
   const Store* write = first_store(node.body);
   const bool is_allowed = node.body.as<Store>() || (bodies == Bodies::kAnyUpdate && node.init);
   if (!is_allowed || !write || write->value.dtype().is_vector() || write->value.has_effects() ||
-      loops.size() > kMaxAxes || !node.matches.empty()) {
+      loops.size() > kMaxAxes ||
+      std::ranges::count(node.iters, IterKind::kOpaque, &IterVar::kind) > 0 ||
+      !node.matches.empty()) {
     return std::nullopt;
   }
   VarMap bindings;

@@ -54,7 +54,12 @@ def axpy():
         ("nvidia/geforce-rtx-3070", "sm_86", 46, 99),
         ("nvidia/nvidia-h100", "sm_90a", 132, 227),
         ("cuda --arch=sm_75", "sm_75", 46, 64),
-        ('{"kind": "cuda", "arch": "sm_75", "max_shared_memory_per_block": 49152}', "sm_75", 46, 48),
+        (
+            '{"kind": "cuda", "arch": "sm_75", "max_shared_memory_per_block": 49152}',
+            "sm_75",
+            46,
+            48,
+        ),
     ],
 )
 def test_targets(target, arch, multiprocessors, shared_kb):
@@ -197,7 +202,9 @@ def test_source_ptx_and_resources(axpy):
     assert 4 <= resources.registers <= 32 and resources.spill_stores == 0
 
 
-@pytest.mark.parametrize("options", ["-compiler=nvcc", "-compiler=none", "-arch=sm_75", "-arch=sm_70"])
+@pytest.mark.parametrize(
+    "options", ["-compiler=nvcc", "-compiler=none", "-arch=sm_75", "-arch=sm_70"]
+)
 def test_other_compilers_and_architectures_run_here(options):
     if "nvcc" in options and not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
@@ -235,7 +242,8 @@ def test_the_command(tmp_path, monkeypatch):
 
     no_device = run(*line, TILEWRIGHT_CUDA=None, CUDA_VISIBLE_DEVICES="").stderr
     assert "NVIDIA driver" in no_device and "TILEWRIGHT_CUDA=simulate" in no_device
-    assert 'pip install "tilewright[cuda]"' in run(*line, TILEWRIGHT_NVRTC=tmp_path).stderr
+    no_compiler = run(*line, TILEWRIGHT_NVRTC=tmp_path, TILEWRIGHT_CACHE="off").stderr
+    assert 'pip install "tilewright[cuda]"' in no_compiler
     assert "TILEWRIGHT_CUDA is `yes`" in run(*line, TILEWRIGHT_CUDA="yes").stderr
 
 

@@ -1,0 +1,86 @@
+"""Plain loops, einsum, new outputs and C libraries, on a GPU."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import on_gpu
+import pytest
+import test_plain_loops as plain
+from test_einsum import operands_for
+from test_runtime import AXPY, X
+
+import tilewright as tw
+from tilewright.script import from_source
+
+
+@pytest.mark.parametrize("name", [*plain.SCHEDULED, *plain.KEPT])
+def test_plain_loops(name):
+    plain.check(plain.program((plain.SCHEDULED | plain.KEPT)[name]), "cuda", on_gpu.call)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "dtype"),
+    [
+        ("bij,bjk->bik", "float16"),
+        ("ij,kj,kl->li", "float32"),
+        ("iji", "int32"),
+        ("i,i", "float64"),
+    ],
+)
+def test_einsum(subscripts, dtype):
+    operands = operands_for(subscripts, dtype)
+    result = tw.einsum(subscripts, *map(tw.cuda.array, operands))
+    np.testing.assert_array_equal(result.numpy(), np.einsum(subscripts, *operands))
+
+
+def test_new_outputs_are_on_the_device():
+    kernel = tw.compile(from_source(AXPY), "cuda")
+    np.testing.assert_array_equal(kernel(2, tw.cuda.array(X)).numpy(), X * 2 + 1)
+    with pytest.raises(tw.ArgumentError, match="`X1` must be on CUDA device 0"):
+        tw.einsum("i,i", tw.cuda.array(X), X)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("package", ["torch", "cupy"])
+def test_frameworks_get_their_own_arrays(package):
+    module = pytest.importorskip(package)
+    a, b = operands_for("ji,jk")
+    x, y = (module.from_dlpack(tw.cuda.array(it)) for it in (a, b))
+    result = tw.einsum("ij,jk", x.T, y[:, 1::2])
+    assert type(result) is type(x) and result.tolist() == (a.T @ b[:, 1::2]).tolist()
+    if package == "cupy":
+        assert tw.einsum("ji,jk", x[::-1], y).tolist() == (a[::-1].T @ b).tolist()
+    else:
+        axpy = tw.compile(from_source(AXPY), "cuda").as_torch_op("axpy")
+        module.library.opcheck(axpy, (2.0, module.tensor(X).cuda()))
+        assert axpy(2.0, module.tensor(X).cuda()).tolist() == (X * 2 + 1).tolist()
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_a_program_calls_an_exported_kernel(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tw.compile(from_source(AXPY), "cuda", constants={"X": X}).export("axpy")
+    # The library's own arrays serve on the simulator too, where `cudaMalloc` would not.
+    Path("main.cc").write_text(r"""
+#include <cstdio>
+#include <memory>
+#include "axpy.h"
+#include "tilewright/runtime/cuda/device.h"
+int main() {
+  auto& device = tilewright::runtime::cuda::device();
+  const auto memory = device.allocate(257 * 4);
+  for (const int shift : {0, 1}) {
+    float* y = reinterpret_cast<float*>(memory.get()) + shift;
+    float last = 0;
+    std::printf("%d ", axpy(3 + shift, y, nullptr));
+    device.synchronize();
+    device.copy(reinterpret_cast<std::byte*>(&last), reinterpret_cast<std::byte*>(y + 255), 4);
+    std::printf("%g ", last);
+  }
+}
+""")
+    Path("tilewright").symlink_to(Path(__file__).parents[3] / "src")
+    subprocess.run(["c++", "-std=c++20", "-I.", "main.cc", "libaxpy.a"], check=True)
+    assert subprocess.check_output("./a.out").split() == [b"0", b"466", b"0", b"621"]
