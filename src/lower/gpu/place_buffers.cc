@@ -90,14 +90,16 @@ class Rule {
         const auto clashes = [&](const Access& read) {
           const bool is_inside =
               std::ranges::count(read.loops, loop.var, &arith::Iterator::var) > 0;
-          const bool matters = is_private(home.scope) || arith::is_part_of(read, write);
+          const bool matters =
+              is_private(home.scope) || (arith::is_part_of(read, write) &&
+                                         std::ranges::none_of(read.indices, &Expr::reads_memory));
           return !read.is_write && is_inside && matters &&
                  !iterations_are_disjoint(analyzer_, std::array{write, read}, loop.var);
         };
         if (std::ranges::none_of(home.accesses, clashes)) continue;
         fail_at(write.span, ErrorKind::kProgram,
-                "`{}` is {}, and has a copy for each {}, so it cannot outlive its kernel",
-                std::string(write.buffer->name), home.scope, bound(loop)->thread);
+                "`{}` has to be in global memory, but each {} needs its own copy of some elements",
+                std::string(write.buffer->name), bound(loop)->thread);
       }
     }
     return with_global_scope(std::move(home));
@@ -160,19 +162,23 @@ class Rule {
   void require_no_exchange(const Home& home, const Launch& launch) const {
     for (size_t i = launch.begin; i < launch.end; ++i) {
       const Var& axis = home.accesses[0].loops[i].var;
+      const auto has_axis = [&](const Expr& expr) { return uses(expr, axis); };
       const auto is_share = [&](const Access& access) {
-        return access.is_write && std::ranges::any_of(access.indices, [&](const Expr& index) {
-                 return uses(index, axis);
-               });
+        return access.is_write && std::ranges::any_of(access.indices, has_axis);
       };
-      const auto share = std::ranges::find_if(home.accesses, is_share);
-      if (share == home.accesses.end() || reads_are_covered(analyzer_, home.accesses, axis) ||
+      const auto is_by_all = [&](const Access& access) {
+        return access.is_write && std::ranges::none_of(access.guards, has_axis);
+      };
+      if (std::ranges::none_of(home.accesses, &Access::is_write)) return;
+      if ((std::ranges::none_of(home.accesses, is_share) &&
+           std::ranges::any_of(home.accesses, is_by_all)) ||
+          reads_are_covered(analyzer_, home.accesses, axis) ||
           iterations_are_disjoint(analyzer_, home.accesses, axis))
         continue;
-      fail_at(share->span, ErrorKind::kProgram,
+      fail_at(home.accesses[0].span, ErrorKind::kProgram,
               "`{}` is {}, but a thread may read what another along {} wrote; give it the scope "
               "\"shared\"",
-              std::string(share->buffer->name), home.scope,
+              std::string(home.accesses[0].buffer->name), home.scope,
               bound(home.accesses[0].loops[i])->thread);
     }
   }
@@ -194,7 +200,8 @@ class Rule {
     }
     Home common = homes_.deepest(for_block(declared));
     const Launch blocks = launch_in(common);
-    if (common.depth < blocks.end || are_apart(declared, blocks)) return declared;
+    if (are_apart(declared, blocks)) return declared;
+    if (common.depth < blocks.end) return as_global(std::move(declared));
     common.scope = "shared";
     return common;
   }
