@@ -33,6 +33,7 @@ from tilewright.ops.elementwise import (
     sqrt,
     subtract,
     tanh,
+    tf32,
     where,
 )
 from tilewright.ops.products import batch_matmul, dense, matmul
@@ -113,6 +114,7 @@ __all__ = [
     "sqrt",
     "subtract",
     "tanh",
+    "tf32",
     "transpose",
     "where",
 ]

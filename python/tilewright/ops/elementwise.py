@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright import te
 from tilewright._core import ArgumentError, Expr
+from tilewright.script import tir as T
 from tilewright.te import Tensor
 
 
@@ -112,6 +113,12 @@ def silu(x: Expr) -> Expr:
 @mapped
 def gelu(x: Expr) -> Expr:
     return x * 0.5 * (1 + te.erf(x * 0.5**0.5))
+
+
+@mapped
+def tf32(x: Expr) -> Expr:
+    """Clears the 13 low bits of a float32. A GPU's matrix units can multiply what is left."""
+    return T.reinterpret("float32", T.reinterpret("uint32", x) & T.uint32(0xFFFFE000))
 
 
 def cast(x: Tensor, dtype: str) -> Tensor:

@@ -197,6 +197,33 @@ def test_attention_is_one_kernel(target, batch, queries, keys, width):
     )
 
 
+@pytest.mark.parametrize("target", [HOPPER, AMPERE])
+@pytest.mark.parametrize("flip", [False, True])
+def test_tf32_is_used_only_where_the_program_truncates(target, flip):
+    a, b, exact = product(256, 256, 520, "float32", flips=(False, flip))
+    assert "mma" not in tw.compile(te.create_prim_func([a, b, exact]), target).source()
+    tensors = [a, b, ops.matmul(ops.tf32(a), ops.tf32(b), transpose_b=flip)]
+    a, b, c = (x * np.float32(1.0003) for x in data_for(tensors))
+    kernel = on_gpu.run(te.create_prim_func(tensors), a, b, c, target=target)
+    assert ".tf32" in kernel.source()
+    a, b = ((x.view("uint32") & 0xFFFFE000).view("float32") for x in (a, b))
+    np.testing.assert_array_equal(c, multiplied(a, b, (False, flip)))
+
+
+@pytest.mark.parametrize("target", [HOPPER, AMPERE])
+@pytest.mark.parametrize("m, n, k", [(256, 256, 64), (150, 100, 328)])
+def test_the_rows_of_a_product_are_reduced_in_its_kernel(target, m, n, k):
+    a, b, dots = product(m, n, k, flips=(False, True))
+    gaps = te.compute((m, n), lambda i, j: j.astype("float32") / 512 - dots[i, j], "gaps")
+    tensors = [a, b, gaps, ops.argmin(gaps, 1), ops.reduce_max(gaps, 1)]
+    a, b, gaps, nearest, furthest = data_for(tensors)
+    kernel = on_gpu.run(te.create_prim_func(tensors), a, b, gaps, nearest, furthest, target=target)
+    assert kernel.source().count("__global__") == 1
+    np.testing.assert_array_equal(gaps, np.arange(n) / 512 - multiplied(a, b, (False, True)))
+    np.testing.assert_array_equal(nearest, gaps.argmin(1))
+    np.testing.assert_array_equal(furthest, gaps.max(1))
+
+
 @pytest.mark.parametrize(
     "change, reason",
     [

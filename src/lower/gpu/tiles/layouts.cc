@@ -87,24 +87,34 @@ std::optional<TileNest> TileLowering::as_nest(const Stmt& stmt) {
   }
   for (; inner->as<If>() && !inner->as<If>()->else_case; inner = &inner->as<If>()->then_case)
     nest.guard = logical_and(nest.guard, inner->as<If>()->condition);
-  const auto* write = inner->as<Store>();
-  if (!write || write->predicate) return std::nullopt;
+  const auto is_kept = [](const Stmt& step) {
+    return step.as<Store>() && step.as<Store>()->buffer->scope == kFragmentScope;
+  };
+  const Stmt* stores = inner;
+  while (const auto* let = stores->as<Let>()) stores = &let->body;
+  const std::vector<Stmt> steps = statements(*stores);
+  if (steps.empty() ||
+      (!inner->as<Store>() && (nest.loops.empty() || !std::ranges::all_of(steps, is_kept))))
+    return std::nullopt;
 
   const auto tidied = [&](std::vector<Expr> indices) {
     for (Expr& index : indices) index = analyzer_.simplify(index);
     return indices;
   };
-  nest.store = {write->buffer,
-                tidied(write->indices),
-                rewrite(write->value,
-                        [&](const Expr& expr) {
-                          const auto* read = expr.as<Load>();
-                          return read ? load(read->buffer, tidied(read->indices), read->predicate,
-                                             read->span)
-                                      : expr;
-                        }),
-                {},
-                write->span};
+  nest.body = rewrite(*inner, [&](const Expr& expr) {
+    const auto* read = expr.as<Load>();
+    return read ? load(read->buffer, tidied(read->indices), read->predicate, read->span) : expr;
+  });
+  nest.body = rewrite(nest.body, [&](const Stmt& step) -> Stmt {
+    const auto* write = step.as<Store>();
+    if (!write) return step;
+    const Store tidy{write->buffer, tidied(write->indices), write->value, write->predicate,
+                     write->span};
+    if (!nest.store.buffer) nest.store = tidy;
+    return tidy;
+  });
+  if (passes::contains<Store>(nest.body, [](const Store& write) { return bool(write.predicate); }))
+    return std::nullopt;
   // An outer loop that indexes nothing in the block's memory just repeats the nest.
   bool is_used = nest.loops.empty();
   const auto see = [&](const Buffer& buffer, const std::vector<Expr>& indices, bool is_write) {
@@ -113,8 +123,7 @@ std::optional<TileNest> TileLowering::as_nest(const Stmt& stmt) {
         indices, [&](const Expr& index) { return uses(index, nest.loops[0].var); });
   };
   see(nest.store.buffer, nest.store.indices, true);
-  for_each<Load>(nest.store.value,
-                 [&](const Load& read) { see(read.buffer, read.indices, false); });
+  for_each<Load>(nest.body, [&](const Load& read) { see(read.buffer, read.indices, false); });
   return is_used ? std::optional(std::move(nest)) : std::nullopt;
 }
 
@@ -178,7 +187,7 @@ void TileLowering::choose_layouts() {
   // Different threads touch an element in different nests.
   std::unordered_map<Var, int> users;
   for (const TileNest& nest : nests) {
-    for (const Var& var : free_variables(nest.store)) {
+    for (const Var& var : free_variables(nest.body)) {
       if (written_.contains(var) && ++users[var] > 1) kernel_.exchanged.insert(var);
     }
   }

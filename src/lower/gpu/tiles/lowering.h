@@ -20,11 +20,13 @@ Expr wide(int64_t value);
 /// `body(i)` for each `i` below `count`, as an unrolled loop.
 Stmt unrolled(const char* name, int64_t count, FunctionRef<Stmt(const Expr&)> body);
 
-/// Loops of constant extents round one store, whose indices are simplified.
+/// Loops of constant extents round one store, or round several to fragments. The indices are
+/// simplified.
 struct TileNest {
   std::vector<arith::Iterator> loops;
   Expr guard;
-  Store store;
+  Stmt body;
+  Store store;  // The first.
 
   int64_t extent_of(const Var& var) const;
 };
@@ -125,18 +127,22 @@ class TileLowering {
   Expr row_at(const Position& at) const;
   Expr column_at(const Position& at, const Fragment& fragment) const;
   /// `stmt` for one element of the nest, whose loops over rows and columns are `axes`.
-  Stmt at_position(const Stmt& stmt, const TileNest& nest, const std::vector<Var>& axes, const Position& at, const Fragment& shape);
-  Stmt over_groups(const Position& at, int64_t groups, const Expr& first, FunctionRef<Stmt(const Position&)> body);
+  Stmt at_position(const Stmt& stmt, const TileNest& nest, const std::vector<Var>& axes,
+                   const Position& at, const Fragment& shape);
+  Stmt over_groups(const Position& at, int64_t groups, const Expr& first,
+                   FunctionRef<Stmt(const Position&)> body);
   Stmt over_rows(const Fragment& shape, FunctionRef<Stmt(const Position&)> body);
   Stmt reduce_rows(const TileNest& nest, const std::vector<Var>& axes, const Fragment& shape);
-  Stmt write_through_shared(const TileNest& nest, const std::vector<Var>& axes, const Fragment& shape);
+  Stmt write_through_shared(const TileNest& nest, const std::vector<Var>& axes,
+                            const Fragment& shape);
 
   // copies.cc
   void require_independent(const TileNest& nest);
   /// Shares a nest among `threads` threads, of which this is number `thread`.
   Stmt spread(const TileNest& nest, const Expr& thread, int64_t threads);
-  std::optional<Box> box_for(const Load& array, const Expr& condition, const TileNest& nest, const Var& row,
-                             const Var& column, const SharedTile& tile, int64_t rows);
+  std::optional<Box> box_for(const Load& array, const Expr& condition, const TileNest& nest,
+                             const Var& row, const Var& column, const SharedTile& tile,
+                             int64_t rows);
   /// The copy by tensor map, which counts its bytes on `barrier`. Null if no map can describe it.
   Stmt fetch_box(const TileNest& nest, const Operand& barrier);
   static Stmt store_box(const Box& box, const Operand& from, const Expr& row, const Expr& column);
@@ -150,7 +156,7 @@ class TileLowering {
   Var thread_{"thread", kInt64};
   Var copier_{"copier", kInt64};  // A thread's number among those that copy.
   Var tile_;                      // The outermost loop's variable.
-  Expr tiles_;  // Its extent.
+  Expr tiles_;                    // Its extent.
   Expr lane_;
   Expr warp_;
   VarSet inside_;  // The variables that the host does not know.

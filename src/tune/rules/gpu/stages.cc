@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "tilewright/ir/build.h"
-#include "tilewright/tune/rules/gpu/product.h"
+#include "tilewright/tune/rules/gpu/matrix_tiles.h"
 #include "tilewright/tune/rules/gpu/steps.h"
 #include "tilewright/tune/rules/groups.h"
 
@@ -54,31 +54,36 @@ bool accepts(const Schedule& sch, const Stage& stage) {
   return !stage.empty() && trial.attempt([&] { stage[0].apply(trial); });
 }
 
-/// Takes out of `blocks` each run from one product to the next, if one kernel can do it all.
+/// Inlines each conversion that hides from the matrix units what a product multiplies.
+void expose_factors(Schedule& sch, const Blocks& blocks, const Gpu& gpu) {
+  for (const BlockRV& block : blocks) {
+    Schedule trial = sch;
+    const Result<Blocks> producers = trial.get_producers(block);
+    if (!producers || !trial.get(block).init) continue;
+    const auto is_product = [&] {
+      const std::optional<Member> member = member_for(trial, block);
+      return member && matrix_product(trial, {*member}, gpu);
+    };
+    if (is_product()) continue;
+    for (const BlockRV& producer : *producers) {
+      if ((*trial.get_consumers(producer)).size() == 1) (void)trial.compute_inline(producer);
+    }
+    if (is_product()) sch = trial;
+  }
+}
+
+/// Takes out of `blocks` each product with the blocks that one kernel can do along with it.
 void take_product_chains(Schedule& sch, Blocks& blocks, const Target& target,
                          std::vector<Stage>& stages) {
-  std::vector<Member> run;
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    const std::optional<Member> member = member_for(sch, blocks[i]);
-    if (!member) run.clear();
-    const bool is_product = member && Product::of(sch, {*member});
-    if (is_product && !run.empty()) {
-      const auto next = blocks.begin() + static_cast<ptrdiff_t>(i);
-      const Group second =
-          sort_into_groups(sch, {next, blocks.end()}, {}, Bodies::kAnyUpdate).groups.at(0);
-      Stage options = product_chain(sch, {run[0]}, {run.begin() + 1, run.end()},
-                                    {second.anchor, second.epilogue}, *target.gpu);
-      if (accepts(sch, options)) {
-        Blocks taken = blocks_of({second.anchor, second.epilogue, run});
-        std::erase_if(blocks, [&](const BlockRV& block) {
-          return std::ranges::count(taken, block.block, &BlockRV::block) > 0;
-        });
-        stages.push_back(ranked(std::move(options), taken, target));
-        return take_product_chains(sch, blocks, target, stages);
-      }
-    }
-    if (is_product) run.clear();
-    if (is_product || (member && !run.empty())) run.push_back(*member);
+  for (ptrdiff_t i = 0; i < std::ssize(blocks); ++i) {
+    Blocks taken;
+    Stage options = product_chain(sch, {blocks.begin() + i, blocks.end()}, *target.gpu, taken);
+    if (!accepts(sch, options)) continue;
+    std::erase_if(blocks, [&](const BlockRV& block) {
+      return std::ranges::count(taken, block.block, &BlockRV::block) > 0;
+    });
+    stages.push_back(ranked(std::move(options), taken, target));
+    --i;
   }
 }
 
@@ -169,6 +174,7 @@ bool is_costly(const Member& producer) {
 std::vector<Stage> stages(Schedule& sch, const BlockRV& root, const Target& target,
                           const std::vector<std::string>& constants) {
   const Gpu& gpu = *target.gpu;
+  expose_factors(sch, *sch.get_child_blocks(root), gpu);
   Blocks blocks = *sch.get_child_blocks(root);
   inline_light_blocks(sch, blocks, false);
   std::vector<Stage> all;

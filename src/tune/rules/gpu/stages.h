@@ -32,10 +32,10 @@ Stage shared_tiles(const Schedule& sch, const Group& group, const Gpu& gpu);
 /// The same on the matrix units, for 16-bit floats and 8-bit integers.
 Stage matrix_tiles(const Schedule& sch, const Group& group, const Gpu& gpu);
 
-/// Two such products in one kernel, as in attention. The rows of the first one's result stay in
-/// registers, go through the blocks in `rows`, and become a factor of the second.
-Stage product_chain(const Schedule& sch, const Group& first, const std::vector<Member>& rows,
-                    const Group& second, const Gpu& gpu);
+/// Such a product, whose rows stay in registers for the blocks that map and reduce them, and for a
+/// second product that takes them as a factor, as in attention. It starts at `blocks[0]`, and
+/// `taken` gets the blocks that it schedules.
+Stage product_chain(Schedule& sch, const Blocks& blocks, const Gpu& gpu, Blocks& taken);
 
 /// Schedules what is left once `rfactor` has shared a sum among blocks: `total`, and then `last`.
 void combine_partial_sums(Schedule& sch, const BlockRV& total, const std::optional<BlockRV>& last,
