@@ -8,9 +8,17 @@
 namespace tilewright::schedule {
 namespace {
 
+/// Whether every bit of `term` is clear wherever every load that `axis` indexes gives zero.
+bool is_cleared(const Expr& term, const Var& axis) {
+  if (const auto* read = term.as<Load>()) return uses_in_any(read->indices, axis);
+  if (const Call* bits = as_call(term, Op::kReinterpret)) return is_cleared(bits->args[0], axis);
+  const Binary* masked = as_binary(term, BinaryOp::kBitAnd);
+  return masked && (is_cleared(masked->a, axis) || is_cleared(masked->b, axis));
+}
+
 /// Whether `term` is zero wherever every load that `axis` indexes gives zero.
 bool vanishes(const Expr& term, const Var& axis) {
-  if (const auto* read = term.as<Load>()) return uses_in_any(read->indices, axis);
+  if (is_cleared(term, axis)) return true;
   if (const auto* converted = term.as<Cast>()) return vanishes(converted->value, axis);
   const auto* node = term.as<Binary>();
   if (!node) return false;

@@ -96,14 +96,28 @@ Stmt TileLowering::reduce_rows(const TileNest& nest, const std::vector<Var>& axe
   // An argmin has no identity, and loses nothing by meeting its running value again.
   const arith::Exprs start =
       update->identity.empty() ? values_at(targets, nest.store.indices) : update->identity;
-  const Stmt fold = update->rebuild(parts, {wide(0)}, values_at(parts, {wide(1)}));
+  // With its operands named, a choice needs no branch.
+  const auto take_in = [&](const Expr& at, const arith::Exprs& terms) {
+    passes::Bindings bindings;
+    const auto named = [&](arith::Exprs values) {
+      for (Expr& value : values)
+        value = bindings.emplace_back(Var("value", value.dtype()), value).first;
+      return values;
+    };
+    const arith::Exprs running = named(values_at(parts, {at}));
+    const arith::Exprs results = update->combine(running, named(terms));
+    std::vector<Stmt> stores;
+    for (const Buffer& part : parts) stores.push_back(store(part, {at}, results[stores.size()]));
+    return passes::with_bindings(bindings, seq(std::move(stores)));
+  };
+  const Stmt fold = take_in(wide(0), values_at(parts, {wide(1)}));
   return over_rows(shape, [&](const Position& row) {
     std::vector<Stmt> steps;
     for (size_t i = 0; i < 2 * parts.size(); ++i)
       steps.push_back(store(parts[i / 2], {wide(static_cast<int64_t>(i % 2))}, start[i / 2]));
     steps = {at_position(seq(steps), nest, axes, row, shape)};
     steps.push_back(over_groups(row, shape.columns / 8, wide(0), [&](const Position& at) {
-      return at_position(update->rebuild(parts, {at.pair}, update->terms), nest, axes, at, shape);
+      return at_position(take_in(at.pair, update->terms), nest, axes, at, shape);
     }));
     steps.push_back(fold);
     for (const int64_t distance : {1, 2}) {
