@@ -90,6 +90,10 @@ PROGRAMS = {
         1,
         lambda: applied(lambda x: ops.instance_norm(x, None, None, 1, [2, 3]), 2, 3, 10, 14),
     ),
+    "group norm": (
+        2,
+        lambda: applied(lambda x: ops.group_norm(x, None, None, 2, 1, [2, 3]), 2, 6, 10, 6),
+    ),
     "depthwise": (1, lambda: workloads.depthwise_conv2d_nhwc(2, 9, 14, 24, 3, 1, 1)),
     "pooling": (1, lambda: workloads.max_pool2d_nchw(1, 9, 21, 3, 1)),
     "blur": (1, lambda: blur(21, 40)),
@@ -137,6 +141,9 @@ LARGE = {
     "column sums": lambda: applied(lambda x: ops.reduce_sum(x, 0), 8192, 8192),
     "layer norm": lambda: residual_norm(65536, 768, "float16"),
     "softmax": lambda: causal_softmax(768, 384, "float16"),
+    "group norm": lambda: applied(
+        lambda x: ops.group_norm(x, None, None, 8, 1, [2, 3]), 64, 320, 20, 20
+    ),
     "blur": lambda: blur(4320, 7680),
     **{name: lambda c=c: c[0](*c[1][0]) for name, c in workloads.CONFIGS.items() if name != "NRM"},
 }

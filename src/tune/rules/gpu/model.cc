@@ -60,9 +60,12 @@ double cycles(const Work& work, const Gpu& gpu) {
                      waves * (work.waiting + work.instructions * kLoneWarpCycles)});
 }
 
+double streaming_cycles(double bytes, const Gpu& gpu) {
+  return kLaunchCycles + kMemoryLatency + bytes / (kMemoryShare * gpu.multiprocessors);
+}
+
 double combining_cycles(double bytes, double count, const Gpu& gpu) {
-  return kLaunchCycles + kMemoryLatency * (1 + std::log2(count) / 8) +
-         bytes / (kMemoryShare * gpu.multiprocessors);
+  return streaming_cycles(bytes, gpu) + kMemoryLatency * std::log2(count) / 8;
 }
 
 double traffic(const Nest& nest) {

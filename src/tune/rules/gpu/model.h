@@ -32,6 +32,8 @@ struct Work {
 /// Whether a block fits on a multiprocessor with no register spilled.
 bool fits(const Work& work, const Gpu& gpu);
 double cycles(const Work& work, const Gpu& gpu);
+/// A kernel that only moves these bytes.
+double streaming_cycles(double bytes, const Gpu& gpu);
 /// The second kernel of a split sum, which reads `bytes` of partial sums, `count` for each result.
 double combining_cycles(double bytes, double count, const Gpu& gpu);
 

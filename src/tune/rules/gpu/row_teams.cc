@@ -59,6 +59,7 @@ struct Chain {
   /// The inputs that are read along the row more than once, or under a mask, which would stop a
   /// load from being a vector.
   std::vector<Buffer> shared_inputs;
+  std::vector<Buffer> reshaped;  // The inputs whose indices have remainders.
 
   static std::optional<Chain> of(Schedule& sch, const std::vector<Member>& members) {
     Chain chain;
@@ -113,6 +114,13 @@ struct Chain {
                                                     !link.moves(nest.axes_in(node));
                               return is_fixed ? Var("fixed", node.dtype()) : node;
                             })));
+    for_each<Load>(sch.get(member.block).body, [&](const Load& read) {
+      for (const Expr& index : read.indices) {
+        for_each<Binary>(index, [&](const Binary& node) {
+          if (node.op == BinaryOp::kFloorMod) reshaped.push_back(read.buffer);
+        });
+      }
+    });
     bool is_conditional = false;
     for_each<Call>(nest.value,
                    [&](const Call& call) { is_conditional |= call.op == Op::kIfThenElse; });
@@ -261,7 +269,9 @@ class Builder {
         saved;  // In order. A moved copy has no link.
     Blocks kept;
     for (const Buffer& buffer : chain_.shared_inputs) {
-      if (!plan_.keeps_rows || !is_read_along(chain_, buffer)) continue;
+      if (!plan_.keeps_rows || !is_read_along(chain_, buffer) ||
+          std::ranges::count(chain_.reshaped, buffer) > 0)
+        continue;
       Blocks readers;
       for (const Link& link : chain_.links) {
         if (std::ranges::count(link.nest.inputs, buffer, &Operand::buffer) > 0)
@@ -310,13 +320,13 @@ class Builder {
     for (size_t i = moved.size(); i-- > 0;)
       *sch_.compute_at(moved[i].first, row_, false, -1, kExtended);
     for (const auto& [copy, link] : saved) moved.emplace_back(copy, nullptr);
-    moved.emplace_back(last.block, &last);
     for (const auto& [block, link] : moved) {
       const Loops own = loops_inside(sch_, block, row_);
       if (own.size() != (link ? link->columns.size() : own.empty() ? 0 : chain_.extents.size()))
         decline("a block of the chain needs more than its own row");
       along_row(block, own);
     }
+    along_row(last.block, loops_inside(sch_, last.block, row_));
     for (const BlockRV& block : kept) lay_out_by_thread(block);
   }
 
@@ -324,7 +334,9 @@ class Builder {
   static std::pair<Loops, Loops> sorted_loops(const Link& link) {
     std::pair<Loops, Loops> sorted;
     for (size_t axis = 0; axis < link.nest.axes.size(); ++axis)
-      (std::ranges::count(link.columns, axis) > 0 ? sorted.second : sorted.first)
+      (std::ranges::count(link.columns, axis) > 0 || link.nest.axes[axis].is_reduction
+           ? sorted.second
+           : sorted.first)
           .push_back(link.nest.axes[axis].loop);
     return sorted;
   }
@@ -352,6 +364,16 @@ class Builder {
       if (steps % count == 0) return count;
     }
     return std::min(steps, kUnrolledSteps);
+  }
+
+  /// Lowering cannot shrink a copy whose indices take an axis apart, so that has the block's axes.
+  BlockRV copy_for(const BlockRV& block, const Buffer& buffer) {
+    if (std::ranges::count(chain_.reshaped, buffer) == 0)
+      return cache_read(sch_, block, buffer, "local");
+    const BlockRV copy =
+        *sch_.run<BlockRV>("reindex", block, read_buffer(read_index(sch_, block, buffer)));
+    set_scope(sch_, copy, "local");
+    return copy;
   }
 
   /// What a block reads from memory in whole vectors.
@@ -385,8 +407,7 @@ class Builder {
     }
     // The terms of a sum are taken one by one, so vectors of them are copied first.
     for (const Buffer& buffer : dense)
-      (void)sch_.attempt(
-          [&] { copy_at(sch_, cache_read(sch_, block, buffer, "local"), parts[2]); });
+      (void)sch_.attempt([&] { copy_at(sch_, copy_for(block, buffer), parts[2], plan_.width); });
     bind(sch_, parts[2], "threadIdx.x");
     unroll(sch_, {parts[1], parts[3]});
   }

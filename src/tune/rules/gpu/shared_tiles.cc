@@ -102,7 +102,8 @@ double estimate(const Problem& problem, const Plan& plan, const Gpu& gpu) {
     work.shared_bytes += real(plan.stages) * elements * bytes * 1.15;
     work.registers += real(side.each) * (side.keeps_k_last ? kFragment : 2) *
                           registers_for(factor.buffer->dtype) +
-                      std::min(copies, 16.0) * (side_digits > 0 ? 2 : 1);
+                      std::min(copies, 16.0) * (side_digits > 0 ? 2 : 1) +
+                      (side_digits > 0 ? 8 * k_digits : 0);
   }
   const double ahead = real(plan.stages - 1) * work.instructions * 2;
   work.waiting =
@@ -308,8 +309,11 @@ void add_plans(const Problem& problem, Plan plan, const Gpu& gpu, std::vector<Pl
     return blocks * real(plan.threads() * plan.splits) <= 1024.0 * gpu.multiprocessors;
   };
   const int64_t sums = plan.sides[kM].each * plan.sides[kN].each;
+  // The addresses of a convolution's windows take registers, of which larger blocks have too few.
+  const int64_t most_threads =
+      k.digits.size() > 1 && std::max(plan.sides[kM].each, plan.sides[kN].each) > 4 ? 256 : 512;
   for (plan.depth = 8; plan.depth <= 32 && plan.depth * sums <= 1024; plan.depth *= 2) {
-    for (plan.slices = 1, plan.splits = 1; plan.slices <= 8 && plan.threads() <= 512;
+    for (plan.slices = 1, plan.splits = 1; plan.slices <= 8 && plan.threads() <= most_threads;
          plan.slices *= 2) {
       for (plan.splits = 1; plan.splits <= (k.is_symbolic ? 1 : 64); plan.splits *= 2) {
         const int64_t step = plan.depth * plan.slices * plan.splits;

@@ -5,6 +5,8 @@
 
 #include "tilewright/ir/build.h"
 #include "tilewright/tune/rules/gpu/matrix_tiles.h"
+#include "tilewright/tune/rules/gpu/model.h"
+#include "tilewright/tune/rules/gpu/product.h"
 #include "tilewright/tune/rules/gpu/steps.h"
 #include "tilewright/tune/rules/groups.h"
 
@@ -107,7 +109,11 @@ void take_chains(Schedule& sch, Blocks& blocks, const Target& target, std::vecto
       if (reduction == run.end() || std::none_of(reduction + 1, run.end(), is_as_large)) continue;
       Stage options = row_teams(sch, run, *target.gpu, Splits::kNo);
       std::ranges::stable_sort(options, {}, &Option::cycles);
-      if (!accepts(sch, options)) continue;
+      // A few long rows keep few blocks busy, and separate kernels can share out each sum.
+      double apart = 0;
+      for (const Member& member : run)
+        apart += 2 * streaming_cycles(traffic(member.nest), *target.gpu);
+      if (options.empty() || options[0].cycles > apart || !accepts(sch, options)) continue;
       Blocks taken;
       for (const Member& member : run) taken.push_back(member.block);
       stages.push_back(ranked(std::move(options), taken, target));

@@ -77,14 +77,13 @@ int64_t vector_width(const Nest& nest, const Operand& operand, size_t axis) {
   return std::gcd(width, as_int(operand.buffer->shape.back()).value_or(1));
 }
 
-void copy_at(Schedule& sch, const BlockRV& copy, const LoopRV& loop) {
+void copy_at(Schedule& sch, const BlockRV& copy, const LoopRV& loop, int64_t most) {
   *sch.compute_at(copy, loop, false, -1, kExtended);
   Loops own = loops_inside(sch, copy, loop);
   const std::optional<Nest> nest = Nest::of(sch, copy, own);
   if (!nest || std::ranges::any_of(nest->axes, &Axis::is_symbolic))
     decline("a thread's share of an operand does not have a fixed size");
-  constexpr double kMostElements = 256;
-  if (nest->points() > kMostElements) decline("a thread's share of an operand is too large");
+  if (nest->points() > real(most)) decline("a thread's share of an operand is too large");
   if (!own.empty() && !nest->inputs.empty()) {
     const int64_t width = vector_width(*nest, nest->inputs[0], own.size() - 1);
     if (width > 1) {

@@ -40,8 +40,9 @@ void set_scope(Schedule& sch, const BlockRV& block, const std::string& scope);
 /// The most elements, in at most 16 bytes, that every access along `axis` can move at once.
 int64_t vector_width(const Nest& nest, const Operand& operand, size_t axis);
 
-/// Moves a copy between a thread's registers and memory under `loop`, in vectors where it can.
-void copy_at(Schedule& sch, const BlockRV& copy, const LoopRV& loop);
+/// Moves a copy between a thread's registers and memory under `loop`, in vectors where it can. It
+/// declines if that takes more than `most` elements.
+void copy_at(Schedule& sch, const BlockRV& copy, const LoopRV& loop, int64_t most = 256);
 /// Shares `loops`, the last of them in vectors of `width`, among the `threads` of threadIdx.x.
 void spread(Schedule& sch, const Loops& loops, int64_t threads, int64_t width);
 
