@@ -19,6 +19,7 @@ struct DbOptions {
   int64_t id = 0;
   int64_t keep = 1;
   std::vector<std::string> sources;
+  std::string records;
   std::string program;
   std::string function;
   std::string target;
@@ -106,7 +107,7 @@ void import_tvm(const DbOptions& options) {
       options.target.empty() ? std::nullopt : std::optional(Target::parse(options.target));
   Database database(options.path);
   const ImportCounts counts =
-      import_tvm_records(database, options.sources.at(0), module,
+      import_tvm_records(database, options.records, module,
                          options.function.empty() ? entry_of(module) : options.function, target);
   print_text(fmt::format("{} records imported, {} skipped", counts.imported, counts.skipped));
 }
@@ -134,9 +135,7 @@ void add_db_command(CLI::App& app) {
   add("prune", "Remove all but the best records", prune)
       ->add_option("--keep", options->keep, "How many to keep for each program and machine");
   CLI::App& from_tvm = *add("import", "Add TVM's records of a program", import_tvm);
-  from_tvm.add_option("records", options->sources, "A database_tuning_record.json")
-      ->required()
-      ->expected(1);
+  from_tvm.add_option("records", options->records, "A database_tuning_record.json")->required();
   from_tvm.add_option("program", options->program, "A TVMScript file")->required();
   from_tvm.add_option("--function", options->function, "The function, if the file has several");
   from_tvm.add_option("--target", options->target,

@@ -132,6 +132,7 @@ Target Target::parse(std::string_view text) {
     // The code that launches kernels does little, so it is made for any processor.
     Target target = parse("llvm -mcpu=generic -num-cores=1");
     target.gpu = gpu_for(kind, options);
+    target.states_thread_limit = kind != "cuda" || options.contains("max_threads_per_block");
     target.cuda_compiler = options["compiler"];
     runtime::cuda::compiler_named(target.cuda_compiler);
     return target;

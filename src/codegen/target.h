@@ -24,6 +24,8 @@ struct Target {
   /// Present if kernels run on a GPU. The members above then describe the code that launches them.
   std::optional<Gpu> gpu;
   std::string cuda_compiler;  // For `DeviceCode::compiler`.
+  /// Whether it was given as a tag or with max_threads_per_block, on which TVM's sketches depend.
+  bool states_thread_limit = false;
 
   /// This machine, with the threads that this process may use.
   static Target host();
@@ -52,8 +54,8 @@ void transfer(Wire& wire, Gpu& gpu) {
 }
 template <class Wire>
 void transfer(Wire& wire, Target& target) {
-  auto& [triple, cpu, features, bits, registers, threads, l1, l2, gpu, compiler] = target;
-  wire(triple, cpu, features, bits, registers, threads, l1, l2, gpu, compiler);
+  auto& [triple, cpu, features, bits, registers, threads, l1, l2, gpu, compiler, limit] = target;
+  wire(triple, cpu, features, bits, registers, threads, l1, l2, gpu, compiler, limit);
 }
 
 }  // namespace tilewright

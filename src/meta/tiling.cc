@@ -190,7 +190,7 @@ void Tiling::tile(const Target& target, size_t untiled, Splitter split) {
     tiles[level] = {*sch.fuse(tiles[level])};
     *sch.bind(tiles[level][0], options->tile_binds[level]);
   }
-  if (target.gpu) {
+  if (target.gpu && target.states_thread_limit) {
     const int warp = target.gpu->warp_size;
     *sch.annotate(block, kFewestThreads, outputs > 2 * warp ? warp : 1);
     *sch.annotate(block, kMostThreads, target.gpu->threads_per_block);

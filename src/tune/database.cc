@@ -276,14 +276,20 @@ int64_t Database::add(const Record& record) {
   return sqlite3_last_insert_rowid(connection_.get());
 }
 
+void Database::add_timing(int64_t id, double seconds) {
+  Query(connection_, "UPDATE records SET seconds = ?, timings = timings || ? WHERE id = ?", seconds,
+        text_of({seconds}), id)
+      .step();
+}
+
+void Database::set_failure(int64_t id, const std::string& failure) {
+  Query(connection_, "UPDATE records SET failure = ? WHERE id = ?", failure, id).step();
+}
+
 void Database::settle(int64_t winner, const std::vector<int64_t>& losers,
                       const std::vector<std::pair<int64_t, double>>& times) {
   transact(connection_, [&] {
-    for (const auto& [id, seconds] : times) {
-      Query(connection_, "UPDATE records SET seconds = ?, timings = timings || ? WHERE id = ?",
-            seconds, text_of({seconds}), id)
-          .step();
-    }
+    for (const auto& [id, seconds] : times) add_timing(id, seconds);
     for (const int64_t id : losers)
       Query(connection_, "UPDATE records SET beaten = 1 WHERE id = ?", id).step();
     Query(connection_, "UPDATE records SET beaten = 0 WHERE id = ?", winner).step();

@@ -62,6 +62,9 @@ class Database {
 
   /// It is on the disk when this returns its id.
   int64_t add(const Record& record);
+  /// The record is ranked by this time from now on.
+  void add_timing(int64_t id, double seconds);
+  void set_failure(int64_t id, const std::string& failure);
   /// Notes the times of a final race. All of `losers` now rank behind `winner`.
   void settle(int64_t winner, const std::vector<int64_t>& losers,
               const std::vector<std::pair<int64_t, double>>& times);

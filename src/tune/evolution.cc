@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <mutex>
 #include <unordered_set>
@@ -13,7 +14,10 @@ namespace {
 /// A sample costs a small part of a trial, so each candidate is the best of several by the model.
 constexpr int kSamplesPerSeed = 12;
 constexpr int kSamplesPerChild = 2;
-constexpr int kMaxAttempts = 96;
+/// Drawing stops at any of these limits. The last keeps the search quick to interrupt.
+constexpr int kMaxAttempts = 1000;
+constexpr int kMaxRepeats = 64;
+constexpr std::chrono::milliseconds kMaxTime{250};
 /// The first proposals are all seeds. After them, one in this many is.
 constexpr int64_t kOpening = 16;
 constexpr int64_t kSeedPeriod = 5;
@@ -89,10 +93,13 @@ class Evolution final : public Strategy {
     std::optional<Schedule> best;
     double least = 0;
     std::optional<Refusal> refusal;
-    bool has_repeat = false;
+    int repeats = 0;
+    const auto deadline = std::chrono::steady_clock::now() + kMaxTime;
     int wanted = parent ? kSamplesPerChild : kSamplesPerSeed;
-    for (int attempt = 0; attempt < kMaxAttempts && wanted > 0; ++attempt) {
-      const Trace trace = parent ? mutated(*parent, steps + attempt / 16, random)
+    for (int attempt = 0; attempt < kMaxAttempts && wanted > 0 && repeats < kMaxRepeats;
+         ++attempt) {
+      if (attempt > 0 && std::chrono::steady_clock::now() > deadline) break;
+      const Trace trace = parent ? mutated(*parent, steps + std::min(attempt / 16, 4), random)
                                  : sketches_[random.fork_seed() % sketches_.size()];
       Schedule start = start_;
       start.seed(random.fork_seed());
@@ -103,7 +110,7 @@ class Evolution final : public Strategy {
       }
       Schedule sch = *std::move(made);
       if (!is_new(structural_hash(sch.func()), false)) {
-        has_repeat = true;
+        ++repeats;
         continue;
       }
       --wanted;
@@ -112,7 +119,7 @@ class Evolution final : public Strategy {
       best = std::move(sch);
       least = cycles;
     }
-    if (!best && !has_repeat && refusal) throw Refusal(*refusal);
+    if (!best && repeats == 0 && refusal) throw Refusal(*refusal);
     return best && is_new(structural_hash(best->func()), true) ? best : std::nullopt;
   }
 

@@ -83,6 +83,13 @@ BuildPool::Compiler Task::compiler() const {
 }
 
 void Task::start() {
+  std::vector<Record> stored;
+  write([&](Shelf& shelf) { stored = shelf.records(); });
+  for (const Record& record : stored) {
+    Record& entry = known_[record.trace];
+    if (entry.id == 0 || !record.failure.empty())
+      entry = {.id = record.id, .failure = record.failure};
+  }
   if (!options_.is_confined) {
     Candidate first{.origin = "model"};
     if (space_) first.choice = space_->best_guess();
@@ -94,21 +101,17 @@ void Task::start() {
     measure({&first, 1});
     if (!leaders_.empty()) baseline_ = leaders_[0];
   }
-  if (shelf_) enter_stored_records();
+  if (!options_.is_confined) recall(stored);
 }
 
-void Task::enter_stored_records() {
-  size_t recalled = options_.is_confined ? kRecalled : 0;
-  for (Record& record : shelf_->records()) {
-    if (!record.failure.empty()) {
-      failures_.emplace(record.trace, record);
-      continue;
-    }
+void Task::recall(const std::vector<Record>& stored) {
+  size_t recalled = 0;
+  for (const Record& record : stored) {
+    if (!record.failure.empty() || !shelf_) return;
     if (recalled < kRecalled) {
       Candidate candidate{.origin = "database", .schedule = shelf_->replay(record)};
       if (!candidate.schedule) continue;
       ++recalled;
-      candidate.record = record.id;
       const auto is_same = [&](const Candidate& leader) {
         return structural_equal(leader.schedule->mod(), candidate.schedule->mod());
       };
@@ -118,13 +121,20 @@ void Task::enter_stored_records() {
         } catch (const Error&) {
           continue;
         }
+        candidate.record = record.id;
         measure({&candidate, 1});
         if (!recalled_ && candidate.problem.empty()) recalled_ = candidate;
         --summary_.trials;  // It is no new candidate, and takes none of the budget for those.
       }
     }
-    if (!options_.is_confined) records_.push_back(record.id);
+    records_.push_back(record.id);
   }
+}
+
+const Record* Task::known(const Candidate& candidate) const {
+  if (known_.empty() || !shelf_) return nullptr;
+  const auto found = known_.find(shelf_->stored_trace(candidate.schedule->trace().simplified()));
+  return found == known_.end() ? nullptr : &found->second;
 }
 
 double Task::best_time() const { return leaders_.empty() ? kInfinity : leaders_[0].seconds; }
@@ -204,16 +214,22 @@ void Task::write(FunctionRef<void(Shelf&)> edit) {
 }
 
 void Task::store(Candidate& candidate) {
-  if (candidate.record != 0 && candidate.problem.empty()) return;
   write([&](Shelf& shelf) {
-    Record record{.origin = candidate.origin};
-    if (candidate.problem.empty()) {
-      record.timings = {record.seconds = candidate.seconds};
+    const Record* earlier = candidate.record == 0 ? known(candidate) : nullptr;
+    if (earlier && earlier->failure.empty()) candidate.record = earlier->id;
+    const std::string failure =
+        candidate.problem.empty() ? "" : candidate.problem + ": " + candidate.detail;
+    if (candidate.record != 0 && failure.empty()) {
+      shelf.database().add_timing(candidate.record, candidate.seconds);
+    } else if (candidate.record != 0) {
+      // One timeout does not undo what was measured before.
+      if (!failure.starts_with("timeout")) shelf.database().set_failure(candidate.record, failure);
     } else {
-      record.failure = candidate.problem + ": " + candidate.detail;
+      Record record{.failure = failure, .origin = candidate.origin};
+      if (failure.empty()) record.timings = {record.seconds = candidate.seconds};
+      candidate.record = shelf.add(candidate.schedule->trace().simplified(), record);
     }
-    records_.push_back(candidate.record =
-                           shelf.add(candidate.schedule->trace().simplified(), record));
+    records_.push_back(candidate.record);
   });
 }
 
@@ -234,7 +250,7 @@ bool Task::passes_check(Candidate& candidate) {
 }
 
 void Task::admit(Candidate& candidate) {
-  if (!options_.keeps_all && candidate.seconds >= best_time()) return;
+  if (!options_.keeps_all && candidate.record == 0 && candidate.seconds >= best_time()) return;
   if (!passes_check(candidate)) return;
   store(candidate);
   if (candidate.seconds < kGain * time_at_last_gain_) {
@@ -257,16 +273,13 @@ void Task::measure(std::span<Candidate> candidates) {
   std::vector<runtime::Image> images;
   for (Candidate& candidate : candidates) {
     if (!candidate.schedule || !candidate.problem.empty()) continue;
-    const auto known =
-        failures_.empty() || !shelf_
-            ? failures_.end()
-            : failures_.find(shelf_->stored_trace(candidate.schedule->trace().simplified()));
-    // A timeout may have been the fault of a busy machine.
-    if (known == failures_.end() || known->second.failure.starts_with("timeout")) {
+    // A timeout may have been the fault of a busy machine, and the model's pick is always tried.
+    const Record* earlier = candidate.origin == "model" ? nullptr : known(candidate);
+    if (!earlier || earlier->failure.empty() || earlier->failure.starts_with("timeout")) {
       images.push_back(candidate.image);
     } else {
       candidate.problem = "failed before";
-      candidate.detail = known->second.failure;
+      candidate.detail = earlier->failure;
     }
   }
   const std::vector<Measurement> results =
@@ -327,7 +340,7 @@ Kernel Task::finish(double seconds) {
     fail(ErrorKind::kRuntime, "no candidate for `{}` passed, of {} tried{}{}", entry(),
          summary_.trials, last_failure_.empty() ? "" : "; the last failure was ", last_failure_);
   }
-  store(*winner);
+  if (winner->record == 0) store(*winner);
   write([&](Shelf& shelf) { shelf.database().settle(winner->record, records_, times); });
 
   const auto start = std::ranges::find_if(field, is_baseline);

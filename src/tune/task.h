@@ -40,7 +40,9 @@ class Task {
  private:
   struct Compiler;
 
-  void enter_stored_records();
+  void recall(const std::vector<Record>& stored);
+  /// The record that an earlier search left of the same schedule, or null.
+  const Record* known(const Candidate& candidate) const;
   Strategy* choose_strategy();
   bool is_at_ceiling();
   double timeout() const;
@@ -69,8 +71,8 @@ class Task {
   /// The model's pick and the best stored one, which are in the final whatever their first times.
   std::optional<Candidate> baseline_;
   std::optional<Candidate> recalled_;
-  std::vector<int64_t> records_;            // Those that the winner will have beaten.
-  std::map<std::string, Record> failures_;  // Of earlier searches, by trace.
+  std::vector<int64_t> records_;         // Those that the winner will have beaten.
+  std::map<std::string, Record> known_;  // Of earlier searches, by trace.
   int64_t proposed_ = 0;
   int64_t last_gain_ = 0;  // The trial that last made a real difference.
   double time_at_last_gain_ = std::numeric_limits<double>::infinity();

@@ -180,6 +180,7 @@ def test_any_expression_reads_back(expression):
         "for i in T.serial(T.Range.from_min_extent(T.int64(1), k), dtype='int64'):\n    pass",
         "for i in T.parallel(T.int64(8), step=T.int32(1)):\n    A[i] = 1",
         "B = T.alloc_buffer((4,), offset_factor=8)\nA[0] = B[0] < T.max_value('float32')",
+        "A[0] = T.Cast('int32', k * 0) + T.Cast('int64', T.int32(3))",
         "range = k + 1\nA[range] = T.min_value('int64') // k",
         "with T.block('a\"b'):\n    B = T.alloc_buffer((4,))\n    T.reads(B[0])\n    A[0] = B[0]",
         "A[0] = T.call_intrin('float32', 'tir.floor', 1.5) + T.Cast('int32', k * k)",

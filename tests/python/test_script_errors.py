@@ -142,3 +142,13 @@ def test_files_that_are_not_scripts(tmp_path):
         (tmp_path / "file.py").write_bytes(content)
         with pytest.raises(tw.ScriptError, match=cause):
             from_file(tmp_path / "file.py")
+
+
+def test_an_attribute_of_a_function_reads_no_buffer():
+    with pytest.raises(tw.ProgramError, match="attribute cannot read `A`"):
+        from_source(HEADER + '    T.func_attr({"n": A[0]})\n')
+
+
+def test_an_attribute_of_a_function_uses_no_loop_variable():
+    with pytest.raises(tw.ProgramError, match="attribute uses `i`"):
+        from_source(HEADER + '    for i in range(4):\n        T.func_attr({"n": i})\n')

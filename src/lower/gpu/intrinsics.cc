@@ -133,7 +133,7 @@ Stmt spread(const Block& copy, const std::map<size_t, int64_t, std::greater<>>& 
   int64_t count = 1;
   for (; body->as<For>(); body = &body->as<For>()->body) {
     const For& each = *loops.emplace_back(body->as<For>());
-    if (!as_int(each.extent) || !is_int(each.min, 0) || each.step || each.kind != LoopKind::kSerial)
+    if (!as_int(each.extent) || !is_int(each.min, 0) || each.step || is_bound(each))
       return copy.body;
     count *= as_int(each.extent).value_or(1);
   }

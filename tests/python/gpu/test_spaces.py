@@ -1,5 +1,6 @@
 """Candidates of TVM's CUDA spaces, and its matrix intrinsics, give the right values."""
 
+import faulty
 import numpy as np
 import on_gpu
 import pytest
@@ -138,3 +139,17 @@ def test_a_fragment_that_is_not_tensorized_is_refused():
     sch.cache_write(block, 0, "wmma.accumulator")
     with pytest.raises(tw.ProgramError, match="no matrix operation fills it"):
         tw.compile(sch, "cuda")
+
+
+@pytest.mark.device
+def test_the_search_outlives_a_poisoned_context():
+    bodies = {"trap": 'T.call_extern("void", "__trap")'}
+    bodies |= {
+        f"good{n}": f"for i in range(16):\n    B[(i + {n}) % 16] = A[(i + {n}) % 16] + 1"
+        for n in range(4)
+    }
+    kernel = tw.tune(faulty.PROGRAM, "cuda", trials=20, rules=faulty.space_of(bodies, "blockIdx.x"))
+    assert kernel.summary.trials == 6 and sum(kernel.summary.rejected.values()) == 1
+    a, b = np.arange(64, dtype="float32"), np.zeros(64, "float32")
+    on_gpu.call(kernel, a, b)
+    np.testing.assert_array_equal(b, a + 1)

@@ -653,6 +653,12 @@ LAYOUTS = {
     "blockize_strided": Case(
         CHAIN, "a, b = s.split(Bi, [None, 4]); s.reorder(b, a); s.blockize(a)", "does not divide"
     ),
+    "blockize_part_of_a_fused_sum": Case(
+        MATMUL,
+        "s.reorder(Ck, Cj); a, b = s.loop_partition(s.fuse(Ck, Cj), [2, None]); s.blockize(b)",
+        "whole of its axes",
+        UNSOUND,
+    ),
     "blockize_tail": Case(CHAIN, TILE_5 + "s.blockize(i1)", "mixes loops"),
 }
 
