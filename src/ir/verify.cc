@@ -447,12 +447,35 @@ class Verifier : public Visitor {
   int loop_depth_ = 0;
 };
 
+/// A function's attributes stand outside its body, and see only its scalars and symbols.
+void check_attributes(const PrimFunc& func) {
+  walk(Stmt(Block{.annotations = func->attributes, .body = no_op()}), [&](const Expr& expr) {
+    if (const auto* read = expr.as<Load>()) {
+      fail_at(func->span, ErrorKind::kProgram, "a function's attribute cannot read `{}`",
+              std::string(read->buffer->name));
+    }
+    const Var var = Var::from(expr);
+    if (var && std::ranges::count(func->params, var, &Param::var) == 0 &&
+        std::ranges::count(symbols_of(func), var) == 0) {
+      fail_at(func->span, ErrorKind::kProgram,
+              "a function's attribute uses `{}`, which is not one of its symbols", var.name());
+    }
+    return true;
+  });
+}
+
 }  // namespace
 
-void verify(const PrimFunc& func) { Verifier(func, nullptr).run(); }
+void verify(const PrimFunc& func) {
+  check_attributes(func);
+  Verifier(func, nullptr).run();
+}
 
 void verify(const Module& module) {
-  for (const auto& [name, func] : module.functions) Verifier(func, &module).run();
+  for (const auto& [name, func] : module.functions) {
+    check_attributes(func);
+    Verifier(func, &module).run();
+  }
 }
 
 }  // namespace tilewright

@@ -319,12 +319,7 @@ Value FunctionBuilder::func_attr(const Request& request) {
   if (request.name == "func_name") {
     func_.name = to_string(given);
   } else {
-    Attributes attributes = to_attributes(given);
-    for_each<Load>(Stmt(Block{.annotations = attributes, .body = no_op()}), [](const Load& read) {
-      fail(ErrorKind::kProgram, "a function's attribute cannot read `{}`",
-           std::string(read.buffer->name));
-    });
-    for (auto& [key, value] : attributes) func_.attributes[key] = std::move(value);
+    for (auto& [key, value] : to_attributes(given)) func_.attributes[key] = std::move(value);
   }
   return {};
 }
