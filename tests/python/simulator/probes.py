@@ -6,7 +6,6 @@ Matrices hold small integers, so that every sum is exact however it is rounded.
 
 import hashlib
 import itertools
-
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -22,7 +21,8 @@ extern __shared__ __align__(1024) unsigned char dynamic[];
 INLINE u32 shared(const void* p) { return (u32)__cvta_generic_to_shared(p); }
 INLINE void proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 INLINE void init(u64* bar, u32 count) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(shared(bar)), "r"(count) : "memory");
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+    :: "r"(shared(bar)), "r"(count) : "memory");
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 INLINE void arrive(u64* bar) {
@@ -228,7 +228,8 @@ def warp_probes():
     cases |= {f"bar.red {kind}": f"__syncthreads_{kind}(x % 9)" for kind in ("count", "and", "or")}
     cases |= {"match": "__match_any_sync(~0u, x % 5)", "elect": "elect()"}
     body = """INLINE u32 elect() { u32 x;
-        asm volatile("{.reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p;}" : "=r"(x)); return x; }
+        asm volatile("{.reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p;}"
+          : "=r"(x)); return x; }
         KERNEL k(u32* out, u64* in) { u32 x = in[threadIdx.x];"""
     body += "".join(f"out[{i} * 64 + threadIdx.x] = {e};" for i, e in enumerate(cases.values()))
     yield Probe(list(cases), body + "}", [np.zeros(len(cases) * 64, "uint32"), noise(64, 1)], 1, 64)
@@ -350,7 +351,8 @@ def wgmma_probes():
                 : "l"(left), "l"(right), "r"(adds), {bound("r", "a", 4)} : "memory");
             asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
                 : {bound("+r", "d", d)} :: "memory");
-            for (int i = 0; i < {d}; ++i) out[(blockIdx.x * 128 + threadIdx.x) * {d} + i] = d[i]; }}"""
+            for (int i = 0; i < {d}; ++i)
+              out[(blockIdx.x * 128 + threadIdx.x) * {d} + i] = d[i]; }}"""
         data = small(49152, DTYPES[kind], 7)
         labels = [f"wgmma {name} {'registers ' * in_registers}({flags}) {each}" for each in layouts]
         out = np.zeros(len(layouts) * 128 * d, "uint32")
@@ -411,7 +413,8 @@ def tensor_probes():
             fill(in, 2048);
             if (threadIdx.x > 0) return;
             asm volatile("cp.async.bulk.tensor.{rank}d.global.shared::cta.tile.bulk_group"
-              "{place}, [%1]; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" {inputs}); }}"""
+              "{place}, [%1]; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+                {inputs}); }}"""
         if min(start) >= 0:
             arguments = [Map(np.zeros_like(array), box, **options), noise(1024, 9), numbers]
             yield Probe([f"tensor store {name}"], store, arguments, shared_bytes=8192)
@@ -426,12 +429,14 @@ def copy_probes():
             fill(nullptr, 512);
             for (u32 i = t; i < 96; i += 32) {{
               asm volatile("cp.async.{kind}.shared.global [%0], [%1], {size}, %2;"
-                :: "r"(shared(dynamic) + i * 16), "l"(in + i * {size}), "r"(i % {size + 1}) : "memory");
+                :: "r"(shared(dynamic) + i * 16), "l"(in + i * {size}), "r"(i % {size + 1})
+                : "memory");
               asm volatile("cp.async.commit_group;");
             }}
             asm volatile("cp.async.wait_group 2;" ::: "memory");
             out[512 + t] = ((u32*)dynamic)[t * 4];
-            asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(shared(bar)) : "memory");
+            asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];"
+              :: "r"(shared(bar)) : "memory");
             wait(bar, 0);
             __syncwarp();
             dump(out, 512); }}"""
@@ -442,8 +447,10 @@ def copy_probes():
     body = """KERNEL k(u32* out, u32* in) {
         __shared__ u64 bar;
         #define SEE *out++ = test(&bar, 0) + 2 * test(&bar, 1);
-        init(&bar, 2); SEE arrive(&bar); SEE arrive(&bar); SEE expect(&bar, 64); SEE arrive(&bar); SEE
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 64, [%2];"
+        init(&bar, 2); SEE arrive(&bar); SEE arrive(&bar);
+          SEE expect(&bar, 64); SEE arrive(&bar); SEE
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+          " [%0], [%1], 64, [%2];"
           :: "r"(shared(dynamic)), "l"(in), "r"(shared(&bar)) : "memory");
         wait(&bar, 1); SEE dump(out, 16); }"""
     yield Probe(["mbarrier phases"], body, [np.zeros(22, "uint32"), noise(8, 11)], 1, 1, 64)
@@ -457,12 +464,14 @@ def copy_probes():
         if (t == 0) {
           expect(bar, 2048);
           asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            ".multicast::cluster [%0], [%1, {0, %2}], [%3], %4;" :: "r"(shared(dynamic) + rank * 1024),
+            ".multicast::cluster [%0], [%1, {0, %2}], [%3], %4;"
+              :: "r"(shared(dynamic) + rank * 1024),
             "l"(&map), "r"(blockIdx.x * 8), "r"(shared(bar)), "h"((u16)3) : "memory");
         }
         wait(bar, 0);
         dump(out + blockIdx.x * 513, 512);
-        asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(word) : "r"(remote(bar + 2, 1 - rank)));
+        asm volatile("ld.shared::cluster.u32 %0, [%1];"
+          : "=r"(word) : "r"(remote(bar + 2, 1 - rank)));
         out[blockIdx.x * 513 + 512] = word * 2 + rank;
         asm volatile("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0];"
           :: "r"(remote(bar + 1, 1 - rank)) : "memory");

@@ -88,7 +88,8 @@ OTHERS = "lgamma tgamma erfinv erfcx normcdf sinpi cospi j0 y1 round logb rcbrt"
 def evaluate(expressions, x):
     kind = "float" if x.dtype == "float32" else "double"
     lines = "".join(f"out[{i} * {len(x)} + t] = {each};" for i, each in enumerate(expressions))
-    program = simulator.Program(f"""extern "C" __global__ void k({kind}* out, {kind}* in, {kind} y) {{
+    program = simulator.Program(f"""
+        extern "C" __global__ void k({kind}* out, {kind}* in, {kind} y) {{
         const int t = threadIdx.x; const {kind} x = in[t]; {lines} }}""")
     out = np.zeros((len(expressions), len(x)), x.dtype)
     program.launch("k", out, x, x.dtype.type(2.5), block=len(x))

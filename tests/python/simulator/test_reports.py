@@ -79,7 +79,8 @@ FAULTS = {
     ),
     "unwritten value chosen": (
         """if (t < 64) s[t] = t; __syncthreads(); int x = ((volatile int*)s)[t];
-        asm("{.reg .pred p; setp.lt.s32 p, %1, %2; selp.b32 %0, %0, 0, p;}" : "+r"(x) : "r"(t), "n"(64 BAD(+ 1)));
+        asm("{.reg .pred p; setp.lt.s32 p, %1, %2; selp.b32 %0, %0, 0, p;}"
+          : "+r"(x) : "r"(t), "n"(64 BAD(+ 1)));
         out[t] = x + 1;""",
         r"thread \(64, 0, 0\).*unwritten shared memory",
     ),
@@ -116,7 +117,8 @@ FAULTS = {
         "race in shared",
     ),
     "bulk load read early": (
-        "READY; if (t == 0) { expect(bar, 512); LOAD(512); } __syncthreads(); OK(wait(bar, 0)); out[t] = s[t];",
+        """READY; if (t == 0) { expect(bar, 512); LOAD(512); } __syncthreads();
+        OK(wait(bar, 0)); out[t] = s[t];""",
         "a copy that signals an mbarrier",
     ),
     "too many bytes expected": (
