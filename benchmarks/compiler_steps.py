@@ -100,6 +100,7 @@ def median_seconds(step: Callable[[], object], count: int) -> float:
 
 
 def main() -> None:
+    os.environ["TILEWRIGHT_CACHE"] = "off"
     func = define_convolution()
     target = tvm.target.Target({"kind": "llvm", "mcpu": os.environ["MCPU"]})
 

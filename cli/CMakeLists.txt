@@ -4,7 +4,7 @@ add_executable(tilewright-worker worker.cc)
 target_link_libraries(tilewright-worker PRIVATE tilewright_support tilewright_simulator tilewright_runtime)
 add_dependencies(tilewright tilewright-worker)
 
-add_executable(tilewright-command main.cc commands.cc db.cc doctor.cc npy.cc)
+add_executable(tilewright-command main.cc commands.cc db.cc doctor.cc facts.cc npy.cc)
 target_link_libraries(tilewright-command PRIVATE tilewright)
 target_compile_definitions(tilewright-command PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
 set_target_properties(tilewright-command PROPERTIES OUTPUT_NAME tilewright INSTALL_RPATH $ORIGIN)

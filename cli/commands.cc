@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
-#include <cstring>
 #include <map>
 
 #include <unistd.h>
@@ -12,7 +11,11 @@
 #include "tilewright/ir/interface.h"
 #include "tilewright/ir/interpret.h"
 #include "tilewright/script/parse.h"
+#include "tilewright/support/files.h"
 #include "tilewright/tune/compile.h"
+#include "tilewright/tune/export.h"
+#include "tilewright/tune/report.h"
+#include "tilewright/tune/roofline.h"
 
 namespace tilewright::cli {
 namespace {
@@ -117,21 +120,78 @@ std::vector<runtime::Argument> arguments_for(const runtime::Signature& signature
   return arguments;
 }
 
+Fact result_of(runtime::Slot result, DType dtype) {
+  if (dtype.is_float()) return result.real;
+  return dtype.is_signed() ? Fact(result.integer) : Fact(static_cast<uint64_t>(result.integer));
+}
+
 std::string result_text(runtime::Slot result, DType dtype) {
   if (dtype.is_float()) return fmt::format("{}", result.real);
   return dtype.is_signed() ? std::to_string(result.integer)
                            : std::to_string(static_cast<uint64_t>(result.integer));
 }
 
-}  // namespace
-
-void print_text(const std::string& text) {
-  fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");
-  if (std::fflush(stdout) != 0) fail(ErrorKind::kRuntime, "cannot print: {}", std::strerror(errno));
+Kernel with_notes(Kernel kernel) {
+  for (const std::string& note : kernel.notes()) fmt::print(stderr, "tilewright: note: {}\n", note);
+  return kernel;
 }
 
+/// Tuned, if the options give a time for that.
+Kernel kernel_for(const Program& program, const Options& options, const NamedArrays& inputs) {
+  return with_notes(options.seconds ? tune_program(program, options, inputs)
+                                    : compile(program.module, program.options));
+}
+
+}  // namespace
+
 void tune_command(const Options& options) {
-  print_text(tune_program(Program(options), options, read_values(options.inputs)).trace());
+  const NamedArrays inputs = read_values(options.inputs);
+  const Kernel kernel = with_notes(tune_program(Program(options), options, inputs));
+  const TuningSummary summary = kernel.summary().value_or(TuningSummary{});
+  options.json ? print_json({{"target", kernel.target().description()},
+                             {"best_time", summary.best_time},
+                             {"initial_time", summary.initial_time},
+                             {"flops", summary.flops},
+                             {"trials", summary.trials},
+                             {"seconds", summary.seconds},
+                             {"rejected", summary.rejected},
+                             {"notes", kernel.notes()},
+                             {"trace", kernel.trace()}})
+               : print_text(kernel.trace());
+  if (!options.report.empty()) write_file(options.report, report_html(kernel, inputs));
+}
+
+void bench_command(const Options& options) {
+  const NamedArrays inputs = read_values(options.inputs);
+  const Kernel kernel = kernel_for(Program(options), options, inputs);
+  const Roofline it = measure_roofline(kernel, inputs, options.timing.value_or(0.5));
+  const std::string bound = it.is_compute_bound() ? "arithmetic" : "memory";
+  if (options.json) {
+    return print_json({{"target", kernel.target().description()},
+                       {"time", it.seconds},
+                       {"flops", it.flops},
+                       {"bytes", it.bytes},
+                       {"peak_flops", it.peak_flops},
+                       {"peak_bandwidth", it.peak_bandwidth},
+                       {"bound", bound},
+                       {"share_of_ceiling", it.floor() / it.seconds}});
+  }
+  print_row("target", kernel.target().description());
+  print_row("time", duration_text(it.seconds));
+  if (it.flops > 0)
+    print_row("arithmetic", fmt::format("{:.1f} of {:.1f} GFLOP/s", it.flops / it.seconds * 1e-9,
+                                        it.peak_flops * 1e-9));
+  print_row("memory", fmt::format("{:.1f} of {:.1f} GB/s", it.bytes / it.seconds * 1e-9,
+                                  it.peak_bandwidth * 1e-9));
+  print_row("ceiling",
+            fmt::format("{:.0f}% of what {} allows", 100 * it.floor() / it.seconds, bound));
+}
+
+void export_command(const Options& options) {
+  const Kernel kernel = kernel_for(Program(options), options, read_values(options.inputs));
+  const std::vector<std::string> paths = export_kernel(kernel, options.library, !options.no_shared);
+  if (options.json) return print_json({{"files", paths}});
+  for (const std::string& path : paths) print_text(path);
 }
 
 void run_command(const Options& options) {
@@ -148,31 +208,37 @@ void run_command(const Options& options) {
   if (options.interpret) {
     result = interpret(program.module, entry, arguments_for(signature, arrays));
   } else {
-    const Kernel kernel = options.seconds ? tune_program(program, options, inputs)
-                                          : compile(program.module, program.options);
+    const Kernel kernel = kernel_for(program, options, inputs);
     for (const runtime::Parameter& parameter : kernel.signature().parameters) {
       Array& array = arrays.at(parameter.name);
       if (kernel.target().gpu && parameter.is_array) array = array.on({kDLCUDA, 0});
     }
     result = kernel.executable().call(arguments_for(kernel.signature(), arrays));
   }
-  for (const auto& [name, path] : files) write_npy(path, arrays.at(name).on(runtime::kHost));
+  std::vector<std::string> written;
+  for (const auto& [name, path] : files)
+    write_npy(written.emplace_back(path), arrays.at(name).on(runtime::kHost));
+  Facts facts{{"files", written}};
+  if (!signature.result.is_void())
+    facts.emplace_back("result", result_of(result, signature.result));
+  if (options.json) return print_json(facts);
   if (!signature.result.is_void()) print_text(result_text(result, signature.result));
 }
 
 void show_command(const Options& options) {
-  const Program program(options);
-  const Kernel kernel = compile(program.module, program.options);
-  if (options.resources) {
-    for (const runtime::cuda::Resources& resources : kernel.resources())
-      print_text(resources.text());
-    return;
-  }
-  print_text(options.trace      ? kernel.trace()
-             : options.lowered  ? lowered_script(kernel)
-             : options.ptx      ? kernel.ptx()
-             : options.assembly ? kernel.source()
-                                : kernel.script());
+  const Kernel kernel = kernel_for(Program(options), options, {});
+  const auto show = [&](const char* what, const std::string& text) {
+    options.json ? print_json({{what, text}, {"notes", kernel.notes()}}) : print_text(text);
+  };
+  if (options.trace) return show("trace", kernel.trace());
+  if (options.lowered) return show("lowered", lowered_script(kernel));
+  if (options.ptx) return show("ptx", kernel.ptx());
+  if (options.assembly) return show("source", kernel.source());
+  if (!options.resources) return show("script", kernel.script());
+  std::string lines;
+  for (const runtime::cuda::Resources& resources : kernel.resources())
+    lines += resources.text() + "\n";
+  show("resources", lines);
 }
 
 }  // namespace tilewright::cli

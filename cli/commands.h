@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "facts.h"
+
 namespace tilewright::cli {
 
 /// The options of every subcommand. Each list holds NAME=VALUE pairs.
@@ -26,14 +28,18 @@ struct Options {
   bool assembly = false;
   bool ptx = false;
   bool resources = false;
+  bool json = false;
+  bool no_shared = false;
+  std::string report;
+  std::string library;           // Where to export.
+  std::optional<double> timing;  // How long to time for.
 };
-
-/// Adds a newline if the text lacks one.
-void print_text(const std::string& text);
 
 void tune_command(const Options& options);
 void run_command(const Options& options);
 void show_command(const Options& options);
-void doctor_command();
+void bench_command(const Options& options);
+void export_command(const Options& options);
+void doctor_command(const Options& options);
 
 }  // namespace tilewright::cli

@@ -43,9 +43,10 @@ std::string describe_devices() {
 
 }  // namespace
 
-void doctor_command() {
-  const auto report = [](const char* topic, const std::string& text) {
-    print_text(fmt::format("{:12}{}", topic, text));
+void doctor_command(const Options& options) {
+  Facts facts;
+  const auto report = [&](const char* topic, const std::string& text) {
+    options.json ? void(facts.emplace_back(topic, text)) : print_row(topic, text);
   };
   // A machine with no GPU is healthy, so what is missing there is only described.
   const auto is_present = [&](const char* topic, std::string (*describe)()) {
@@ -73,6 +74,7 @@ void doctor_command() {
   is_present("nvcc", [] { return describe(cuda::Compiler::kNvcc); });
   if (has_device && has_nvrtc)
     report("cuda", try_kernel(Target::parse("cuda"), R"(T.thread_binding(1000, "threadIdx.x"))"));
+  if (options.json) print_json(facts);
 }
 
 }  // namespace tilewright::cli

@@ -15,6 +15,7 @@ void bind_schedule(nb::module_& module);
 void bind_interpreter(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_einsum(nb::module_& module);
+void bind_remote(nb::module_& module);
 void bind_kernel(nb::module_& module);
 void bind_meta(nb::module_& module);
 void bind_database(nb::module_& module);

@@ -69,7 +69,8 @@ std::map<std::string, Kernel> tune_program(
     nb::handle program, nb::handle target, const std::optional<std::vector<std::string>>& functions,
     std::optional<double> seconds, std::optional<int64_t> trials, nb::handle constants,
     nb::handle inputs, uint64_t seed, nb::handle progress, nb::handle rules, nb::handle database,
-    bool is_confined, bool keeps_all, std::optional<int64_t> trials_per_function) {
+    bool is_confined, bool keeps_all, std::optional<int64_t> trials_per_function,
+    nb::handle runner) {
   const Module module = module_from(program);
   TuneOptions options{.compile = {.target = target_from(target),
                                   .constants = arrays_from(constants, "constants"),
@@ -89,6 +90,7 @@ std::map<std::string, Kernel> tune_program(
                       .keeps_all = keeps_all,
                       .trials_per_function = trials_per_function};
   choose_rules(rules, options);
+  choose_runner(runner, options);
   const nb::gil_scoped_release unlock;
   return tune_all(module, functions ? *functions : std::vector{entry_of(module)}, options);
 }
@@ -131,7 +133,8 @@ void bind_compiler(nb::module_& module) {
              nb::kw_only(), "seconds"_a = nb::none(), "trials"_a = nb::none(),
              "constants"_a = nb::none(), "inputs"_a = nb::none(), "seed"_a = 0,
              "progress"_a = nb::none(), "rules"_a = "auto", "database"_a = true,
-             "is_confined"_a = false, "keeps_all"_a = false, "trials_per_function"_a = nb::none());
+             "is_confined"_a = false, "keeps_all"_a = false, "trials_per_function"_a = nb::none(),
+             "runner"_a = nb::none());
   module.def("peak_flops", peak_flops, "target"_a = "cpu",
              "Measures the most float32 operations that this machine can do in a second.");
 }

@@ -1,5 +1,7 @@
 #include "fields.h"
 
+#include "tilewright/tune/html.h"
+
 namespace tilewright::python {
 
 void define_property(nb::handle type, const std::string& name, nb::object (*get)(nb::handle)) {
@@ -22,6 +24,7 @@ void bind_printing(nb::handle type, std::string (*print)(nb::handle)) {
     nb::print(print(self).c_str());
   });
   method("__repr__", print);
+  method("_repr_html_", [print](nb::handle self) { return html::code(print(self)); });
   method("__copy__", [](nb::object self) { return self; });
   method("__deepcopy__", [](nb::object self, nb::handle) { return self; });
 }

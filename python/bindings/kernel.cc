@@ -11,6 +11,7 @@
 #include "tilewright/runtime/threads.h"
 #include "tilewright/support/files.h"
 #include "tilewright/tune/export.h"
+#include "tilewright/tune/report.h"
 #include "tilewright/tune/saved.h"
 
 namespace tilewright::python {
@@ -202,6 +203,19 @@ void bind_kernel(nb::module_& module) {
           "name"_a, "backward"_a = nb::none(),
           nb::sig("def as_torch_op(self, name: str, backward: Kernel | None = None) -> typing.Any"),
           "A `torch.library` operator that takes the inputs and returns the outputs.")
+      .def(
+          "report",
+          [](const Kernel& kernel, nb::handle path, nb::handle inputs) {
+            const std::string file = path_from(path);
+            const runtime::NamedArrays arrays =
+                inputs.is_none() ? runtime::NamedArrays() : copy_arrays(inputs);
+            const nb::gil_scoped_release unlock;
+            write_file(file, report_html(kernel, arrays));
+          },
+          "path"_a, nb::kw_only(), "inputs"_a = nb::none(),
+          "Writes a page with the search, the roofline, the schedule and the code. `inputs` is as "
+          "for `tune`.")
+      .def("_repr_html_", summary_html)
       .def_prop_ro("parameters", parameters_of, "Those that calls pass, in order.")
       .def("output_shapes", output_shapes, "Given the shape of each input array, and each number.")
       .def_prop_ro("notes", &Kernel::notes, "The loops that had to stay as written, and why.")

@@ -16,5 +16,6 @@ NB_MODULE(_core, module) {
   bind_database(module);
   bind_compiler(module);
   bind_einsum(module);
+  bind_remote(module);
   bind_simulator(module);
 }

@@ -11,6 +11,7 @@
 #include "tilewright/schedule/intrinsic.h"
 #include "tilewright/schedule/schedule.h"
 #include "tilewright/script/print.h"
+#include "tilewright/tune/html.h"
 
 namespace tilewright::python {
 namespace {
@@ -201,6 +202,10 @@ void bind_schedule(nb::module_& module) {
                 copy.run("decompose_padding", argument_from(block), argument_from(loop)));
           },
           "block"_a, "loop"_a)
+      .def("_repr_html_",
+           [](const Schedule& self) {
+             return html::code(to_script(self.mod()) + "\n" + self.trace().python());
+           })
       .def("show", [](const Schedule& self, const nb::args&, const nb::kwargs&) {
         nb::print((to_script(self.mod()) + "\n" + self.trace().python()).c_str());
       });

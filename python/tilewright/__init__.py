@@ -24,6 +24,7 @@ from tilewright._core import (
     peak_flops,
     thread_count,
 )
+from tilewright.cluster import RayRunner
 from tilewright.tuning import tune, tune_all
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Kernel",
     "PrimFunc",
     "ProgramError",
+    "RayRunner",
     "RunError",
     "Schedule",
     "ScheduleError",

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright import _core
 from tilewright._core import IRModule, Kernel, PrimFunc, TuneProgress
+from tilewright.cluster import RayRunner
 
 Reporter = Callable[[TuneProgress], object]
 
@@ -56,6 +57,7 @@ def tune(
     progress: bool | Reporter = True,
     rules: object = "auto",
     database: bool | str | os.PathLike[str] = True,
+    runner: RayRunner | None = None,
 ) -> Kernel:
     """Measures candidate schedules, and returns the fastest that computes the right values.
 
@@ -67,9 +69,10 @@ def tune(
     `rules` says who proposes candidates: "tilewright", "tvm", a `meta_schedule` space generator, or
     "auto" for ours, joined by TVM's if the budget is ample. The leaders are stored in the tuning
     database, where `compile` finds them. `database` may name another file, or be False.
+    With a `RayRunner` as `runner`, candidates are measured on a cluster.
     """
     options: dict[str, Any] = {"seconds": seconds, "trials": trials, "seed": seed}
-    options |= {"constants": constants, "inputs": inputs, "database": database}
+    options |= {"constants": constants, "inputs": inputs, "database": database, "runner": runner}
     (kernel,) = search(program, target, None, progress=progress, rules=rules, **options).values()
     return kernel
 

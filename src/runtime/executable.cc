@@ -48,8 +48,8 @@ void transfer(Wire& wire, DeviceCode& code) {
 }
 template <class Wire>
 void transfer(Wire& wire, Image& image) {
-  auto& [signature, object, messages, prepared_bytes, device] = image;
-  wire(signature, object, messages, prepared_bytes, device);
+  auto& [signature, object, messages, prepared_bytes, device, flops] = image;
+  wire(signature, object, messages, prepared_bytes, device, flops);
 }
 
 std::string Image::serialize() const { return encode(*this); }

@@ -22,6 +22,8 @@ struct Image {
   std::vector<int64_t> prepared_bytes;  // The size of each prepared buffer.
   /// With device code, every array, constant and prepared buffer is in the device's memory.
   DeviceCode device;
+  double flops =
+      0;  // The arithmetic in one call of the program as it was written, if that is known.
 
   bool is_for_device() const { return !device.arch.empty(); }
 

@@ -9,6 +9,7 @@
 #include "tilewright/ir/visit.h"
 #include "tilewright/runtime/cuda/compiler.h"
 #include "tilewright/script/print.h"
+#include "tilewright/tune/rules/nest.h"
 
 namespace tilewright {
 namespace {
@@ -63,6 +64,7 @@ Builder::Builder(const Module& module, const CompileOptions& options)
   for (const auto& [name, array] : options.constants) constant_names_.push_back(name);
   const runtime::Signature signature = signature_of(found->second, constant_names_);
   runtime::ordered_constants(signature, options.constants);
+  flops_ = rules::count_flops(found->second);
   for (size_t i = 0; i < signature.parameters.size(); ++i) {
     is_overwritten_.push_back(signature.parameters[i].is_written &&
                               is_overwritten(found->second, found->second->params[i].buffer));
@@ -84,6 +86,7 @@ Kernel Builder::kernel(const Module& scheduled, std::string trace, runtime::Imag
                        std::optional<TuningSummary> summary) const {
   for (size_t i = 0; i < is_overwritten_.size(); ++i)
     image.signature.parameters[i].is_overwritten = is_overwritten_[i];
+  image.flops = flops_;
   const auto narrow = [module = scheduled, entry = entry_, target = options_.target,
                        constants = constant_names_] {
     LowerOptions lowering = lowering_for(target, constants);

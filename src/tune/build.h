@@ -25,6 +25,7 @@ class Builder {
   const CompileOptions& options_;
   std::string entry_;
   std::vector<std::string> constant_names_;
+  double flops_ = 0;
   std::vector<bool> is_overwritten_;  // By parameter. The proof is easiest before scheduling.
 };
 

@@ -184,18 +184,37 @@ struct Sample {
   Estimate estimate;
 };
 
-}  // namespace
-
-struct Checker::State {
-  explicit State(Workload from) : workload(std::move(from)), random(workload.seed) {
-    runtime::NamedArrays given = workload.constants;
+/// A workload's parameters, once their symbols are bound.
+struct Shapes {
+  explicit Shapes(const Workload& workload) : given(workload.constants) {
     std::vector<std::string> names;
     names.reserve(given.size());
     for (const auto& [name, array] : given) names.push_back(name);
     given.insert(workload.inputs.begin(), workload.inputs.end());
     signature = signature_of(workload.module.functions.at(workload.entry), names);
     symbols = runtime::infer_symbols(signature, given, kDefaultSymbolValue);
+  }
 
+  runtime::NamedArrays given;
+  runtime::Signature signature;
+  std::vector<runtime::Slot> symbols;
+};
+
+}  // namespace
+
+int64_t operand_bytes(const Workload& workload) {
+  const Shapes shapes(workload);
+  int64_t bytes = 0;
+  for (const runtime::Parameter& parameter : shapes.signature.parameters) {
+    Layout layout = layout_of(shapes.signature, parameter, shapes.symbols.data());
+    layout.strides.clear();
+    bytes += layout.bytes();
+  }
+  return bytes;
+}
+
+struct Checker::State : Shapes {
+  explicit State(Workload from) : Shapes(from), workload(std::move(from)), random(workload.seed) {
     for (const runtime::Parameter& parameter : signature.parameters) {
       if (const auto found = given.find(parameter.name); found != given.end()) {
         const Array& array = found->second;
@@ -310,8 +329,6 @@ struct Checker::State {
 
   Workload workload;
   Random random;
-  runtime::Signature signature;
-  std::vector<runtime::Slot> symbols;
   std::vector<Layout> layouts;
   std::vector<Array> initial;
   std::vector<size_t> outputs;
@@ -324,7 +341,7 @@ struct Checker::State {
 
 Checker::Checker(const Workload& workload) : state_(std::make_unique<State>(workload)) {
   try {
-    state_->evaluate();
+    if (!workload.is_only_timed) state_->evaluate();
   } catch (const Error& error) {
     const bool may_be_the_data =
         error.kind() == ErrorKind::kProgram || error.kind() == ErrorKind::kRuntime;

@@ -23,10 +23,14 @@ struct Workload {
   uint64_t seed = 0;
   Poll poll;  // Called while the reference is evaluated, and while a candidate is waited for.
   bool is_for_device = false;  // A hint, with which the worker makes its context early.
+  bool is_only_timed = false;  // Then there is no reference, and nothing may be judged.
 };
 
 /// The value of a symbol that no constant or input binds.
 inline constexpr int64_t kDefaultSymbolValue = 128;
+
+/// The size of all its parameters.
+int64_t operand_bytes(const Workload& workload);
 
 /// Knows what a workload's outputs must be: the values of a float64 evaluation, within the rounding
 /// error that the program's own operations can gather in any order. A small program's outputs are

@@ -3,10 +3,10 @@
 #include <array>
 
 #include "tilewright/runtime/cache.h"
-#include "tilewright/runtime/wire.h"
 #include "tilewright/script/parse.h"
 #include "tilewright/script/print.h"
 #include "tilewright/support/files.h"
+#include "tilewright/tune/stored_arrays.h"
 
 namespace tilewright {
 namespace {
@@ -15,13 +15,6 @@ constexpr std::string_view kMagic = "Tilewright kernel\n";
 /// Raise it with any change to what is saved, to `Image` or to `abi.h`.
 constexpr uint64_t kVersion = 1;
 
-struct Constant {
-  std::string name;
-  DType dtype;
-  std::vector<int64_t> shape;
-  std::string elements;
-};
-
 struct Saved {
   std::string script;
   std::string entry;
@@ -29,14 +22,8 @@ struct Saved {
   Target target;
   std::string image;
   std::string narrow;  // Empty if there is no such variant.
-  std::vector<Constant> constants;
+  StoredArrays constants;
 };
-
-template <class Wire>
-void transfer(Wire& wire, Constant& constant) {
-  auto& [name, dtype, shape, elements] = constant;
-  wire(name, dtype, shape, elements);
-}
 
 template <class Wire>
 void transfer(Wire& wire, Saved& saved) {
@@ -52,11 +39,7 @@ std::string to_bytes(const Kernel& kernel) {
               executable.image().serialize()};
   if (const runtime::Executable& narrow = executable.narrow(); &narrow != &executable)
     saved.narrow = narrow.image().serialize();
-  for (const auto& [name, constant] : executable.constants()) {
-    const runtime::Array array = constant.on(runtime::kHost);
-    const auto* first = reinterpret_cast<const char*>(array.data());
-    saved.constants.push_back({name, array.dtype(), array.shape(), {first, first + array.bytes()}});
-  }
+  saved.constants = stored(executable.constants());
   const std::string body = runtime::encode(saved);
   return std::string(kMagic) + runtime::encode(std::array{kVersion, runtime::checksum(body)}) +
          body;
@@ -76,11 +59,7 @@ Kernel kernel_from_bytes(std::string_view bytes) {
 
   Saved saved = runtime::decode<Saved>(body);
   saved.target.check_runs_here();
-  runtime::NamedArrays constants;
-  for (Constant& constant : saved.constants) {
-    auto* first = reinterpret_cast<std::byte*>(constant.elements.data());
-    constants[constant.name] = {constant.dtype, constant.shape, {first, [](std::byte*) {}}};
-  }
+  const runtime::NamedArrays constants = restored(std::move(saved.constants));
   std::function<runtime::Image()> narrow;
   if (!saved.narrow.empty())
     narrow = [image = std::move(saved.narrow)] { return runtime::Image::deserialize(image); };

@@ -1,5 +1,6 @@
 """The `tilewright` command."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -99,3 +100,22 @@ def test_an_error_names_its_cause(run, line, message):
 def test_a_wrong_command_line(run):
     assert run("tune").returncode == 2
     assert run("show axpy.py --trace --assembly").returncode == 2
+
+
+def test_every_command_can_answer_in_json(run):
+    def answer(line):
+        done = run(f"{line} --json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    tuned = answer("tune axpy.py --trials 2 --report page.html")
+    assert tuned["trials"] >= 1 and tuned["best_time"] > 0 and "apply_trace" in tuned["trace"]
+    assert "<svg" in Path("page.html").read_text()
+    timed = answer("bench axpy.py --seconds 0.01 -i X=x.npy")
+    assert timed["bytes"] == 2 * X.nbytes + 4 and timed["share_of_ceiling"] > 0
+    assert answer("export axpy.py -o lib/axpy --no-shared") == {
+        "files": ["lib/axpy.h", "lib/libaxpy.a"]
+    }
+    assert answer("run axpy.py -i by=1 -i X=x.npy -o Y=y.npy") == {"files": ["y.npy"]}
+    assert "def axpy" in answer("show axpy.py")["script"]
+    assert answer("doctor")["cpu"] == "works"
