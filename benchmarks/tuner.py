@@ -24,7 +24,7 @@ def pace(names: list[str], seconds: float, database: str) -> None:
             summary = tw.tune(func, seconds=seconds, rules=rules, database=path).summary
             best = min(trial.seconds for trial in summary.history[1:])
             print(
-                f"| {name} | {rules} | {summary.trials / summary.seconds:.0f} "
+                f"| {name} | {rules} | {summary.trials / summary.history[-1].at:.0f} "
                 f"| {summary.initial_time * 1e6:.1f} | {best * 1e6:.1f} |"
             )
 
@@ -36,7 +36,7 @@ def memory(trials: int, database: str) -> None:
         if (tenth := state.trials * 10 // trials) not in sizes:
             sizes[tenth] = resident_megabytes()
 
-    func = workloads.create_te_workload("GMM")
+    func = tw.te.create_prim_func(workloads.batch_matmul_nkkm(4, 24, 24, 24))
     summary = tw.tune(func, trials=trials, rules="tvm", progress=note, database=database).summary
     print(summary)
     print("MB after each tenth of the trials:", *(f"{size:.0f}" for size in sizes.values()))

@@ -1,4 +1,5 @@
 // Drops the candidates that a GPU could not launch, or that would waste it.
+#include "tilewright/lower/lower.h"
 #include "tilewright/meta/facts.h"
 
 namespace tilewright::meta {
@@ -28,6 +29,20 @@ bool has_fit_threads(const Stmt& kernel, const Gpu& gpu) {
   return is_fit && threads <= gpu.threads_per_block;
 }
 
+/// Whether lowering finds room for the program's shared memory, and nothing else wrong with it.
+bool can_lower(Schedule sch, const Target& target) {
+  if (!rewrite_tensorize(false).apply(sch, target)) return false;
+  try {
+    for (const auto& [name, func] : sch.mod().functions) {
+      if (sch.func_working_on().empty() || sch.func_working_on() == name)
+        lower(sch.mod(), name, {.gpu = target.gpu});
+    }
+  } catch (const Error& error) {
+    refuse("{}", error.message());
+  }
+  return true;
+}
+
 }  // namespace
 
 Postproc verify_gpu_code() {
@@ -41,7 +56,7 @@ Postproc verify_gpu_code() {
                 return !is_kernel;
               });
             }
-            return is_fit;
+            return is_fit && can_lower(sch, target);
           }};
 }
 

@@ -8,7 +8,7 @@ from spaces import SMALL, arrays_for, check_candidates, small
 
 import tilewright as tw
 from tilewright import meta_schedule as ms
-from tilewright import te, workloads
+from tilewright import te, tvm, workloads
 from tilewright.meta_schedule import schedule_rule as rules
 from tilewright.meta_schedule.testing import space_generation as testing
 from tilewright.schedule.testing import verify_trace_roundtrip
@@ -186,6 +186,38 @@ def test_a_block_may_ask_for_its_own_rule():
     rules.register_custom_rule("by_hand", UnrollOrNot().apply)
     sketches = context(sch.mod).generate_design_space()
     assert sorted(("Unroll" in kinds(s), TILE in kinds(s)) for s in sketches) == [(0, 0), (1, 0)]
+
+
+@pytest.mark.parametrize("package", [tvm.meta_schedule, tvm.s_tir.meta_schedule])
+def test_under_tvms_names(package, tmp_path):
+    sch = tw.Schedule(MATMUL)
+    sch.annotate("C", "schedule_rule", "global")
+    tvm.register_global_func("s_tir.meta_schedule.cpu.global", UnrollOrNot().apply, override=True)
+    database = package.tune_tir(
+        sch.mod,
+        tvm.target.Target("llvm -num-cores=2"),
+        str(tmp_path),
+        max_trials_global=3,
+        space=package.space_generator.PostOrderApply(),
+        runner=package.runner.LocalRunner(timeout_sec=5),
+        strategy=package.search_strategy.ReplayTrace(),
+    )
+    records = database.get_all_tuning_records()
+    assert len(records) == 3 and not any(TILE in str(r.trace.as_json()) for r in records)
+
+
+def test_a_candidate_with_too_much_shared_memory_is_dropped():
+    def is_kept(rows):
+        sch = tw.Schedule(te.create_prim_func(workloads.matmul(8, 128, rows)))
+        i, j, _ = sch.get_loops("C")
+        sch.bind(i, "blockIdx.x")
+        sch.compute_at(sch.cache_read("C", 1, "shared"), i)
+        sch.bind(j, "threadIdx.x")
+        return (
+            context(target=TURING, postprocs=[ms.postproc.VerifyGPUCode()]).postprocs[0].apply(sch)
+        )
+
+    assert is_kept(64) and not is_kept(1024)
 
 
 @T.prim_func

@@ -171,6 +171,15 @@ _META: dict[str, Names | ModuleType] = {
     ".tune": _take(meta_schedule, "TuneConfig tune_tir"),
     ".utils": _take(meta_schedule, "derived_object"),
 }
+# These choose among TVM's machinery, of which Tilewright has one of each.
+_SETTINGS = {
+    ".builder": "LocalBuilder",
+    ".cost_model": "RandomModel XGBModel",
+    ".runner": "EvaluatorConfig LocalRunner",
+    ".search_strategy": "EvolutionarySearch ReplayFunc ReplayTrace",
+    ".task_scheduler": "GradientBased RoundRobin",
+}
+_META |= {path: dict.fromkeys(names.split(), _runtime.Setting) for path, names in _SETTINGS.items()}
 MODULES |= {
     tuner + path: names
     for tuner in (".meta_schedule", ".s_tir.meta_schedule")

@@ -1,11 +1,13 @@
 """TVM's `support.nvcc`, and the registry through which a program replaces the CUDA compiler."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 from tilewright import _core, cuda
 from tilewright._core import ArgumentError, Kernel
+from tilewright.meta_schedule.schedule_rule import register_custom_rule
 
 _COMPILE = "tvm_callback_cuda_compile"
 
@@ -44,7 +46,7 @@ _registry: dict[str, Callable[..., Any]] = {_COMPILE: tvm_callback_cuda_compile}
 
 
 def register_global_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
-    """Also a decorator. Of the functions that TVM calls back, only its CUDA compiler is called."""
+    """Also a decorator. Of those that TVM calls back, its CUDA compiler and rules are called."""
     if callable(func_name):
         func_name, f = func_name.__name__, func_name
 
@@ -52,6 +54,8 @@ def register_global_func(func_name: Any, f: Any = None, override: bool = False) 
         if func_name in _registry and not override:
             raise ArgumentError(f"`{func_name}` is already registered; pass override=True")
         _registry[func_name] = function
+        if rule := re.fullmatch(r"(?:s_tir\.)?meta_schedule\.(?:x86\.)?(.+)", func_name):
+            register_custom_rule(rule[1], function)
         return function
 
     return register if f is None else register(f)

@@ -11,7 +11,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tilewright
-from tilewright._core import ArgumentError, GlobalVar, IRModule, Kernel, PrimFunc, gpu_of, write_file
+from tilewright._core import (
+    ArgumentError,
+    GlobalVar,
+    IRModule,
+    Kernel,
+    PrimFunc,
+    gpu_of,
+    write_file,
+)
 from tilewright.tvm import _nvcc
 from tilewright.tvm._devices import Device, unwrapped
 
@@ -80,11 +88,15 @@ class Target:
         return next(reversed(_targets.get()), None)
 
 
-class PassContext:
-    """Accepts TVM's options. Lowering has none to set."""
+class Setting:
+    """Accepts TVM's options for something that has none here."""
 
     def __init__(self, *args: object, **options: object) -> None:
         pass
+
+
+class PassContext(Setting):
+    """Lowering has no options to set."""
 
     def __enter__(self) -> "PassContext":
         return self
@@ -198,7 +210,9 @@ class Module:
 def load_module(path: Any) -> Module:
     try:
         with zipfile.ZipFile(path) as entries:
-            return Module({name: Kernel.from_bytes(entries.read(name)) for name in entries.namelist()})
+            return Module(
+                {name: Kernel.from_bytes(entries.read(name)) for name in entries.namelist()}
+            )
     except zipfile.BadZipFile:
         raise ArgumentError(f"{path} was not written by `export_library`") from None
 
