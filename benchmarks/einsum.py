@@ -81,7 +81,6 @@ def main() -> None:
         tensors = list(map(torch.from_numpy, arrays))
         exact = np.einsum(subscripts, *(it.astype("f8") for it in arrays), optimize=True)
         assert np.abs(tw.einsum(subscripts, *arrays) - exact).max() < 1e-4 * np.abs(exact).max()
-        # The peers may return a permuted view, where ours writes a contiguous result.
         contenders = {
             "ours": partial(tw.einsum, subscripts, *arrays),
             "numpy": partial(np.einsum, subscripts, *arrays, optimize=True),

@@ -50,14 +50,14 @@ ContractionPath best_path(std::string_view subscripts, std::span<const DLTensor>
 }
 
 std::shared_ptr<const Compiled> compiled_for(std::string_view subscripts,
-                                             std::span<const DLTensor> operands,
+                                             std::span<const DLTensor> operands, bool may_permute,
                                              std::optional<double> seconds) {
   static auto& kept = *new std::unordered_map<std::string, std::shared_ptr<const Compiled>>;
-  const std::string key = key_of(subscripts, operands);
+  const std::string key = key_of(subscripts, operands) + (may_permute ? 'K' : 'C');
   const auto found = kept.find(key);
   if (found != kept.end() && (!seconds || found->second->kernel.summary())) return found->second;
 
-  Einsum einsum(subscripts, operands, [&] { return best_path(subscripts, operands); });
+  Einsum einsum(subscripts, operands, [&] { return best_path(subscripts, operands); }, may_permute);
   const auto build = [&] {
     const nb::gil_scoped_release unlock;
     const CompileOptions options{.target = Target::of(operands[0].device)};
@@ -89,7 +89,10 @@ nb::object einsum(std::string_view subscripts, const nb::args& objects, nb::hand
     }
     operands[i] = arguments[i].tensor;
   }
-  const std::shared_ptr<const Compiled> compiled = compiled_for(subscripts, operands, seconds);
+  const nb::handle permute =
+      out.is_none() && count > 0 ? Framework::of(objects[0]).permute() : nb::handle();
+  const std::shared_ptr<const Compiled> compiled =
+      compiled_for(subscripts, operands, permute.is_valid(), seconds);
   const auto& [einsum, kernel] = *compiled;
 
   nb::object result =
@@ -107,7 +110,7 @@ nb::object einsum(std::string_view subscripts, const nb::args& objects, nb::hand
     tensor = einsum.views[i].tensor_at(runtime::first_element(tensor), tensor.device);
   }
   arguments.run(kernel.executable(), arguments.get());
-  return result;
+  return einsum.axes.empty() ? result : permute(result, einsum.axes);
 }
 
 }  // namespace

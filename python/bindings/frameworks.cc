@@ -30,6 +30,7 @@ Framework::Framework(nb::handle type) : is_ours_(type.is(nb::type<runtime::Array
   };
   find_stream_ = hook("find_stream");
   allocate_ = hook("allocate");
+  permute_ = hook("permute");
   is_recording_ = hook("is_recording");
   if (const nb::handle library = hook("library"))
     services_ = runtime::openmp_services(path_from(library));

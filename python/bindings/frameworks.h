@@ -26,6 +26,8 @@ class Framework {
   /// Whether this type's arrays have no work pending on a stream other than `leader`'s current one.
   bool follows(const Framework* leader) const;
   bool tracks_gradient(nb::handle object) const;
+  /// A function from an array and a list of axes to a view, or null.
+  nb::handle permute() const { return permute_; }
   /// Those that run parallel loops on the framework's own threads, or null.
   const runtime::Services* services() const { return services_; }
 
@@ -39,6 +41,7 @@ class Framework {
   // The fields of `_frameworks.Hooks`, or null.
   nb::handle find_stream_;
   nb::handle allocate_;
+  nb::handle permute_;
   nb::handle is_recording_;
 };
 

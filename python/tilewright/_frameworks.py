@@ -13,6 +13,7 @@ class Hooks(NamedTuple):
     find_stream: Callable[[Any], int | None] | None = None
     # From an array, a shape, a dtype's name and whether to clear it, to a new array on its device.
     allocate: Callable[[Any, Shape, str, bool], Any] | None = None
+    permute: Callable[[Any, list[int]], Any] | None = None
     # Whether autograd is recording.
     is_recording: Callable[[], bool] | None = None
     # The library whose OpenMP threads the framework computes on.
@@ -32,7 +33,7 @@ def _for_numpy(np: Any) -> Hooks:
     def allocate(like: Any, shape: Shape, dtype: str, clear: bool) -> Any:
         return (np.zeros if clear else np.empty)(shape, numpy_dtype(dtype))
 
-    return Hooks(allocate=allocate)
+    return Hooks(None, allocate, np.ndarray.transpose)
 
 
 def _for_torch(torch: Any) -> Hooks:
@@ -42,7 +43,7 @@ def _for_torch(torch: Any) -> Hooks:
     def allocate(like: Any, shape: Shape, dtype: str, clear: bool) -> Any:
         return (like.new_zeros if clear else like.new_empty)(shape, dtype=getattr(torch, dtype))
 
-    return Hooks(find_stream, allocate, torch.is_grad_enabled, torch._C.__file__)
+    return Hooks(find_stream, allocate, torch.permute, torch.is_grad_enabled, torch._C.__file__)
 
 
 def _for_cupy(cupy: Any) -> Hooks:
@@ -50,7 +51,10 @@ def _for_cupy(cupy: Any) -> Hooks:
         with like.device:
             return (cupy.zeros if clear else cupy.empty)(shape, numpy_dtype(dtype))
 
-    return Hooks(lambda array: cupy.cuda.get_current_stream(array.data.device_id).ptr, allocate)
+    def find_stream(array: Any) -> int:
+        return cupy.cuda.get_current_stream(array.data.device_id).ptr
+
+    return Hooks(find_stream, allocate, cupy.transpose)
 
 
 _MAKERS = {"cupy": _for_cupy, "numpy": _for_numpy, "torch": _for_torch}

@@ -34,6 +34,26 @@ VarSet storage_in(const Stmt& stmt) {
   return found;
 }
 
+/// Cuts a loop's body wherever no carried buffer is used on both sides.
+std::vector<Stmt> runs_of(const Stmt& body, const std::vector<Buffer>& carried) {
+  const std::vector<Stmt> parts = statements(body);
+  std::unordered_map<Var, size_t> last_use;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    for (const Var& data : storage_in(parts[i])) last_use[data] = i;
+  }
+  std::vector<Stmt> runs;
+  for (size_t i = 0, first = 0, last = 0; i < parts.size(); ++i) {
+    const VarSet used = storage_in(parts[i]);
+    for (const Buffer& buffer : carried) {
+      if (used.contains(buffer->data)) last = std::max(last, last_use[buffer->data]);
+    }
+    if (last > i) continue;
+    runs.push_back(seq({parts.data() + first, parts.data() + i + 1}));
+    first = i + 1;
+  }
+  return runs;
+}
+
 class Distributor {
  public:
   Distributor(arith::Analyzer& analyzer, std::vector<Buffer>& temporaries)
@@ -42,7 +62,8 @@ class Distributor {
   Stmt split(const Stmt& stmt) {
     if (const auto* steps = stmt.as<Seq>()) return split_each(steps->stmts);
     if (has_block(stmt)) return stmt;
-    if (const auto* loop = stmt.as<For>()) return is_regular(*loop, loops_) ? split_loop(*loop) : stmt;
+    if (const auto* loop = stmt.as<For>())
+      return is_regular(*loop, loops_) ? split_loop(*loop) : stmt;
     if (const auto* let = stmt.as<Let>()) return split_binding(stmt, *let);
     if (const auto* branch = stmt.as<If>()) return split_branch(stmt, *branch);
     const auto* allocation = stmt.as<Allocate>();
@@ -80,7 +101,8 @@ class Distributor {
   Stmt split_binding(const Stmt& stmt, const Let& let) {
     const DType dtype = let.var.dtype();
     if (let.value.reads_memory() && contains<For>(let.body)) {
-      const Buffer& kept = temporaries_.emplace_back(make_buffer(let.var.name(), dtype, {integer(1)}));
+      const Buffer& kept =
+          temporaries_.emplace_back(make_buffer(let.var.name(), dtype, {integer(1)}));
       return split(seq({store(kept, {integer(0)}, let.value),
                         substitute(let.body, {{let.var, load(kept, {integer(0)})}})}));
     }
@@ -109,17 +131,20 @@ class Distributor {
       const auto* b = second.as<Store>();
       const bool are_alike = a && b && a->buffer == b->buffer && !a->predicate && !b->predicate &&
                              identical(a->indices, b->indices);
-      return are_alike ? store(a->buffer, a->indices, if_then_else(condition, a->value, b->value), {}, a->span)
+      return are_alike ? store(a->buffer, a->indices, if_then_else(condition, a->value, b->value),
+                               {}, a->span)
                        : stmt;
     }
     if (const auto* write = then_case.as<Store>()) {
       const std::optional<arith::Update> update = arith::match_update(then_case);
-      if (!update || arith::accumulation(*write) != BinaryOp::kAdd || !is_in_bounds(*write)) return stmt;
+      if (!update || arith::accumulation(*write) != BinaryOp::kAdd || !is_in_bounds(*write))
+        return stmt;
       const Expr term = if_then_else(condition, update->terms[0], update->identity[0]);
       return update->rebuild({write->buffer}, write->indices, {term});
     }
     if (condition.reads_memory()) return stmt;
-    if (const auto* inner = then_case.as<If>(); inner && !inner->else_case && !inner->condition.reads_memory())
+    if (const auto* inner = then_case.as<If>();
+        inner && !inner->else_case && !inner->condition.reads_memory())
       return split(If{logical_and(condition, inner->condition), inner->then_case});
     if (const auto* loop = then_case.as<For>(); loop && is_regular(*loop, loops_)) {
       For guarded_inside = *loop;
@@ -154,25 +179,21 @@ class Distributor {
       loop.body = split(loop.body);
       loops_.pop_back();
     }
-    std::vector<Buffer> carried = carried_buffers(analyzer_, loop);
-    if (std::ranges::all_of(carried, [&](const Buffer& buffer) { return is_private(buffer, loop); })) {
-      for (const Buffer& buffer : std::exchange(carried, {})) expand(buffer, loop);
-    }
+    const std::vector<Buffer> carried = carried_buffers(analyzer_, loop);
+    std::vector<Buffer> own;
+    std::vector<Buffer> shared;
+    for (const Buffer& buffer : carried)
+      (is_private(buffer, loop) ? own : shared).push_back(buffer);
+    // More storage is worth it if it frees the whole loop, or a nest inside it.
+    const bool frees =
+        shared.empty() || (contains<For>(loop.body) &&
+                           runs_of(loop.body, shared).size() > runs_of(loop.body, carried).size());
+    for (size_t i = 0; frees && i < own.size(); ++i) expand(own[i], loop);
 
-    // The statements that share a carried buffer stay in one loop, with all that lies between.
-    const std::vector<Stmt> parts = statements(loop.body);
-    std::vector<Stmt> nests;
-    for (size_t first = 0, end = 1; first < parts.size(); first = end++) {
-      for (size_t i = first; i < end; ++i) {
-        for (const Buffer& buffer : carried) {
-          if (!mentions(parts[i], buffer)) continue;
-          for (size_t later = end; later < parts.size(); ++later) {
-            if (mentions(parts[later], buffer)) end = later + 1;
-          }
-        }
-      }
-      loop.body = seq({parts.data() + first, parts.data() + end});
-      nests.emplace_back(loop);
+    std::vector<Stmt> nests = runs_of(loop.body, frees ? shared : carried);
+    for (Stmt& nest : nests) {
+      loop.body = nest;
+      nest = as_reductions(loop, temporaries_);
     }
     return seq(std::move(nests));
   }
@@ -184,8 +205,8 @@ class Distributor {
         !buffer->strides.empty() ||
         as_int(loop.extent).value_or(1) > kMaxExpandedSize / std::max<int64_t>(size, 1))
       return false;
-    return arith::reads_are_covered(analyzer_, arith::collect_accesses(analyzer_, loop, {&buffer, 1}),
-                                    loop.var);
+    return arith::reads_are_covered(
+        analyzer_, arith::collect_accesses(analyzer_, loop, {&buffer, 1}), loop.var);
   }
 
   void expand(const Buffer& buffer, For& loop) {
@@ -213,7 +234,8 @@ class Distributor {
 
 }  // namespace
 
-Stmt distribute_loops(arith::Analyzer& analyzer, const Stmt& body, std::vector<Buffer>& temporaries) {
+Stmt distribute_loops(arith::Analyzer& analyzer, const Stmt& body,
+                      std::vector<Buffer>& temporaries) {
   return Distributor(analyzer, temporaries).split(body);
 }
 
@@ -238,13 +260,16 @@ std::vector<Buffer> carried_buffers(arith::Analyzer& analyzer, const For& loop) 
   });
   for_each<Allocate>(loop.body, [&](const Allocate& own) { std::erase(written, own.buffer); });
   std::erase_if(written, [&](const Buffer& buffer) {
-    return arith::iterations_are_disjoint(analyzer, arith::collect_accesses(analyzer, loop, {&buffer, 1}), loop.var);
+    return arith::iterations_are_disjoint(
+        analyzer, arith::collect_accesses(analyzer, loop, {&buffer, 1}), loop.var);
   });
   return written;
 }
 
 bool has_block(const Stmt& stmt) { return contains<Block>(stmt); }
 
-bool mentions(const Stmt& stmt, const Buffer& buffer) { return storage_in(stmt).contains(buffer->data); }
+bool mentions(const Stmt& stmt, const Buffer& buffer) {
+  return storage_in(stmt).contains(buffer->data);
+}
 
 }  // namespace tilewright::schedule

@@ -17,6 +17,10 @@ inline constexpr const char* kCarriesDependence = "carries_dependence";
 Stmt distribute_loops(arith::Analyzer& analyzer, const Stmt& body,
                       std::vector<Buffer>& temporaries);
 
+/// A search, `if term < best: best = term; ...`, becomes a reduction for the extreme, one for its
+/// place, and the iteration that would have had the last word. Any other loop stays as it is.
+Stmt as_reductions(const For& loop, std::vector<Buffer>& temporaries);
+
 /// Whether the loop runs in steps of 1, to the end, over a range that `outer` loops do not change.
 bool is_regular(const For& loop, const std::vector<For>& outer);
 

@@ -47,7 +47,8 @@ struct Term {
 
   Labels with_ellipsis(int64_t axes) const {
     Labels labels = letters;
-    for (Label label = -1; label >= -axes; --label) labels.insert(labels.begin() + ellipsis.value_or(0), label);
+    for (Label label = -1; label >= -axes; --label)
+      labels.insert(labels.begin() + ellipsis.value_or(0), label);
     return labels;
   }
 
@@ -59,24 +60,28 @@ struct Term {
 /// NumPy's promotion, and PyTorch's for bfloat16.
 DType promoted(DType a, DType b) {
   if (a == b || b.is_bool()) return a;
-  if (a.is_bool() || (b.is_float() && !a.is_float()) || (a.is_unsigned() && b.is_signed())) return promoted(b, a);
+  if (a.is_bool() || (b.is_float() && !a.is_float()) || (a.is_unsigned() && b.is_signed()))
+    return promoted(b, a);
   if (a.code == b.code) return a.bits > b.bits ? a : b;
   const int bits = std::max<int>(a.bits, b.is_float() ? std::max<int>(b.bits, 32) : 2 * b.bits);
   if (bits == a.bits && !b.is_float()) return a;
-  return bits > 64 ? kFloat64 : DType{a.is_float() ? TypeCode::kFloat : a.code, static_cast<uint8_t>(bits)};
+  return bits > 64 ? kFloat64
+                   : DType{a.is_float() ? TypeCode::kFloat : a.code, static_cast<uint8_t>(bits)};
 }
 
 /// How every array moves with every label whose extent is not 1. The result is the last array.
 struct Geometry {
-  Geometry(std::string_view subscripts, std::span<const DLTensor> operands) {
+  Geometry(std::string_view subscripts, std::span<const DLTensor> operands, bool may_permute) {
     const size_t arrow = subscripts.find("->");
     std::vector<Term> terms;
-    for (std::string_view rest = subscripts.substr(0, arrow);; rest.remove_prefix(rest.find(',') + 1)) {
+    for (std::string_view rest = subscripts.substr(0, arrow);;
+         rest.remove_prefix(rest.find(',') + 1)) {
       terms.emplace_back(rest.substr(0, rest.find(',')));
       if (rest.find(',') == std::string_view::npos) break;
     }
     if (terms.size() != operands.size())
-      refuse("`{}` is for {} operands, and there are {}", subscripts, terms.size(), operands.size());
+      refuse("`{}` is for {} operands, and there are {}", subscripts, terms.size(),
+             operands.size());
     if (terms.size() > kMaxOperands) refuse("there may be up to {} operands", kMaxOperands);
 
     std::map<Label, int> uses;
@@ -84,7 +89,8 @@ struct Geometry {
     for (size_t i = 0; i < terms.size(); ++i) {
       const int64_t spare = operands[i].ndim - std::ssize(terms[i].letters);
       if (spare < 0 || (spare > 0 && !terms[i].ellipsis))
-        refuse("operand {} has {} axes, which `{}` does not match", i, operands[i].ndim, terms[i].text);
+        refuse("operand {} has {} axes, which `{}` does not match", i, operands[i].ndim,
+               terms[i].text);
       add_operand(i, terms[i].with_ellipsis(spare), operands[i]);
       spare_axes = std::max(spare_axes, spare);
       for (const Label letter : terms[i].letters) ++uses[letter];
@@ -94,8 +100,13 @@ struct Geometry {
     for (const auto& [letter, count] : uses) {
       if (arrow == std::string_view::npos && count == 1) output.letters.push_back(letter);
     }
-    if (spare_axes > 0 && !output.ellipsis) refuse("the operands have axes under `...`, and the output has no `...`");
-    add_result(output.with_ellipsis(spare_axes));
+    if (spare_axes > 0 && !output.ellipsis)
+      refuse("the operands have axes under `...`, and the output has no `...`");
+    const Labels asked = output.with_ellipsis(spare_axes);
+    const Labels stored = may_permute ? in_memory_order(asked) : asked;
+    add_result(stored);
+    for (size_t i = 0; stored != asked && i < asked.size(); ++i)
+      axes.push_back(std::ranges::find(stored, asked[i]) - stored.begin());
     std::erase_if(extents, [](const auto& entry) { return entry.second == 1; });
     while (join_two_labels()) continue;
   }
@@ -108,9 +119,11 @@ struct Geometry {
       const Label label = labels[axis];
       const int64_t extent = tensor.shape[axis];
       int64_t& known = extents.emplace(label, 1).first->second;
-      if (own.emplace(label, extent).first->second != extent || (extent != 1 && known != 1 && known != extent)) {
-        refuse("axis {} of operand {} has extent {}, but {} has {} elsewhere", axis, position, extent,
-               label < 0 ? "that axis of `...`" : "`" + name_of(label) + "`", own[label] != extent ? own[label] : known);
+      if (own.emplace(label, extent).first->second != extent ||
+          (extent != 1 && known != 1 && known != extent)) {
+        refuse("axis {} of operand {} has extent {}, but {} has {} elsewhere", axis, position,
+               extent, label < 0 ? "that axis of `...`" : "`" + name_of(label) + "`",
+               own[label] != extent ? own[label] : known);
       }
       if (extent == 1) continue;
       known = extent;
@@ -118,10 +131,30 @@ struct Geometry {
     }
   }
 
+  /// That of an operand which has every label, if none is summed.
+  Labels in_memory_order(const Labels& output) const {
+    Labels moving = output;
+    std::erase_if(moving,
+                  [&](Label label) { return extents.contains(label) && extents.at(label) == 1; });
+    const auto is_summed = [&](const auto& entry) {
+      return entry.second != 1 && !has(output, entry.first);
+    };
+    for (size_t i = 0; std::ranges::none_of(extents, is_summed) && i < arrays.size(); ++i) {
+      const Labels labels = labels_of(i);
+      if (!std::ranges::is_permutation(labels, moving)) continue;
+      Labels ordered = output;
+      for (auto next = labels.begin(); Label& label : ordered)
+        label = has(moving, label) ? *next++ : label;
+      return ordered;
+    }
+    return output;
+  }
+
   void add_result(const Labels& labels) {
     for (const Label label : labels) {
       if (!extents.contains(label)) refuse("the output's `{}` is in no operand", name_of(label));
-      if (std::ranges::count(labels, label) > 1) refuse("the output has `{}` twice", name_of(label));
+      if (std::ranges::count(labels, label) > 1)
+        refuse("the output has `{}` twice", name_of(label));
       shape.push_back(extents[label]);
     }
     Strides& strides = arrays.emplace_back();
@@ -129,7 +162,8 @@ struct Geometry {
     for (size_t axis = labels.size(); axis-- > 0;) {
       if (shape[axis] != 1) strides[labels[axis]] = compact;
       if (__builtin_mul_overflow(compact, std::max<int64_t>(shape[axis], 1), &compact))
-        refuse("the result would have the shape {}, which is too large", runtime::shape_text(shape));
+        refuse("the result would have the shape {}, which is too large",
+               runtime::shape_text(shape));
     }
   }
 
@@ -139,7 +173,8 @@ struct Geometry {
       for (auto& inner : extents) {
         const auto runs_on = [&](const Strides& strides) {
           if (strides.contains(outer.first) != strides.contains(inner.first)) return false;
-          return !strides.contains(outer.first) || strides.at(outer.first) == strides.at(inner.first) * inner.second;
+          return !strides.contains(outer.first) ||
+                 strides.at(outer.first) == strides.at(inner.first) * inner.second;
         };
         if (outer.first == inner.first || !std::ranges::all_of(arrays, runs_on)) continue;
         const Label gone = outer.first;
@@ -156,7 +191,8 @@ struct Geometry {
   Labels labels_of(size_t array) const {
     Labels labels;
     for (const auto& [label, stride] : arrays[array]) labels.push_back(label);
-    std::ranges::stable_sort(labels, std::greater(), [&](Label label) { return std::abs(arrays[array].at(label)); });
+    std::ranges::stable_sort(labels, std::greater(),
+                             [&](Label label) { return std::abs(arrays[array].at(label)); });
     return labels;
   }
 
@@ -169,7 +205,8 @@ struct Geometry {
     if (view.shape.empty()) return {dtype, {1}};
     bool is_compact = true;
     int64_t compact = 1;
-    for (size_t axis = view.shape.size(); axis-- > 0; compact *= view.shape[axis]) is_compact &= view.strides[axis] == compact;
+    for (size_t axis = view.shape.size(); axis-- > 0; compact *= view.shape[axis])
+      is_compact &= view.strides[axis] == compact;
     if (is_compact || compact == 0) view.strides.clear();
     return view;
   }
@@ -177,6 +214,7 @@ struct Geometry {
   std::map<Label, int64_t> extents;
   std::vector<Strides> arrays;
   std::vector<int64_t> shape;  // The result's.
+  std::vector<int64_t> axes;   // As in `Einsum`.
 };
 
 /// A tensor with no labels has one axis, of extent 1.
@@ -196,7 +234,9 @@ class Contractor {
   Contractor(const Geometry& geometry, DType dtype)
       : geometry_(geometry),
         dtype_(dtype),
-        sum_type_(dtype.is_bool() ? kUInt8 : dtype.is_float() && dtype.bits == 16 ? kFloat32 : dtype) {}
+        sum_type_(dtype.is_bool()                        ? kUInt8
+                  : dtype.is_float() && dtype.bits == 16 ? kFloat32
+                                                         : dtype) {}
 
   te::Tensor contract(std::vector<Factor> factors, const ContractionPath& path) {
     const Labels output = geometry_.labels_of(factors.size());
@@ -225,18 +265,23 @@ class Contractor {
     return integers(shape.empty() ? std::vector<int64_t>{1} : shape);
   }
 
-  /// The labels of `taken` that the other factors or the output have, those that several share first.
-  static Labels needed(const std::vector<Factor>& taken, const std::vector<Factor>& others, const Labels& output) {
+  /// The labels of `taken` that the other factors or the output have, those that several share
+  /// first.
+  static Labels needed(const std::vector<Factor>& taken, const std::vector<Factor>& others,
+                       const Labels& output) {
     const auto holders = [](const std::vector<Factor>& factors, Label label) {
-      return std::ranges::count_if(factors, [&](const Factor& factor) { return has(factor.labels, label); });
+      return std::ranges::count_if(factors,
+                                   [&](const Factor& factor) { return has(factor.labels, label); });
     };
     Labels labels;
     for (const Factor& factor : taken) {
       for (const Label label : factor.labels) {
-        if (!has(labels, label) && (has(output, label) || holders(others, label) > 0)) labels.push_back(label);
+        if (!has(labels, label) && (has(output, label) || holders(others, label) > 0))
+          labels.push_back(label);
       }
     }
-    std::ranges::stable_sort(labels, std::greater(), [&](Label label) { return holders(taken, label); });
+    std::ranges::stable_sort(labels, std::greater(),
+                             [&](Label label) { return holders(taken, label); });
     return labels;
   }
 
@@ -246,16 +291,19 @@ class Contractor {
       std::vector<Factor> others = factors;
       others.erase(others.begin() + static_cast<std::ptrdiff_t>(i));
       const Labels kept = needed({factors[i]}, others, output);
-      if (kept.size() < factors[i].labels.size()) factors[i] = product({factors[i]}, kept, next_name());
+      if (kept.size() < factors[i].labels.size())
+        factors[i] = product({factors[i]}, kept, next_name());
     }
     return product(factors, output, name);
   }
 
-  Factor product(const std::vector<Factor>& factors, const Labels& output, const std::string& name) const {
+  Factor product(const std::vector<Factor>& factors, const Labels& output,
+                 const std::string& name) const {
     std::map<Label, Expr> indices;
     te::Operation operation{.name = name};
     for (const Label label : output) {
-      operation.axes.push_back(te::spatial_axis(integer(geometry_.extents.at(label)), name_of(label)));
+      operation.axes.push_back(
+          te::spatial_axis(integer(geometry_.extents.at(label)), name_of(label)));
       indices[label] = operation.axes.back().var;
     }
     if (output.empty()) operation.axes.push_back(te::spatial_axis(integer(1), "unit"));
@@ -265,7 +313,8 @@ class Contractor {
       std::vector<Expr> at;
       for (const Label label : labels) {
         if (!indices.contains(label)) {
-          summed.push_back(te::reduce_axis(range(integer(geometry_.extents.at(label))), name_of(label)));
+          summed.push_back(
+              te::reduce_axis(range(integer(geometry_.extents.at(label))), name_of(label)));
           indices[label] = summed.back().var;
         }
         at.push_back(indices[label]);
@@ -294,8 +343,9 @@ class Contractor {
 }  // namespace
 
 Einsum::Einsum(std::string_view subscripts, std::span<const DLTensor> operands,
-               const std::function<ContractionPath()>& order) {
-  const Geometry geometry(subscripts, operands);
+               const std::function<ContractionPath()>& order, bool may_permute) {
+  const Geometry geometry(subscripts, operands, may_permute);
+  axes = geometry.axes;
   result = {kBool, geometry.shape};
   std::vector<Factor> factors;
   std::vector<std::variant<te::Tensor, Var>> parameters;
@@ -312,7 +362,8 @@ Einsum::Einsum(std::string_view subscripts, std::span<const DLTensor> operands,
   views.push_back(geometry.view_of(operands.size(), result.dtype));
 
   ContractionPath path = operands.size() > 2 && order ? order() : ContractionPath{};
-  for (size_t left = operands.size(); !order && left > 2; --left) path.push_back({0, path.empty() ? 1 : left - 1});
+  for (size_t left = operands.size(); !order && left > 2; --left)
+    path.push_back({0, path.empty() ? 1 : left - 1});
   parameters.emplace_back(Contractor(geometry, result.dtype).contract(std::move(factors), path));
   FunctionFields fields = *te::create_prim_func(parameters);
   fields.name = "einsum";

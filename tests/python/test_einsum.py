@@ -22,7 +22,7 @@ def operands_for(subscripts, dtype="float32", ellipsis=(2, 3)):
 
 def check(subscripts, *operands):
     result, expected = tw.einsum(subscripts, *operands), np.einsum(subscripts, *operands)
-    assert result.flags.c_contiguous
+    assert not any(np.shares_memory(result, operand) for operand in operands)
     np.testing.assert_array_equal(result, np.asarray(expected), strict=True)
 
 
@@ -30,7 +30,7 @@ def check(subscripts, *operands):
     "subscripts",
     ["ij,jk->ik", "bij, bjk -> bik", "ji", "ii", "ii->i", "iji->ij", "ij->", "i,j", "i,i", ",ij"]
     + ["aB,Bc", "Ba", "...ij,...jk", "i...,i...->...", "a...b->b...a", "ij,kl->i", "ijk,jkl->il"]
-    + ["ij,jk,kl->li", "ai,bj,ck,abc->ijk", "i,i,i->i", "ab,bc,ca", "ij,ij,j,k->k"],
+    + ["ij,jk,kl->li", "ai,bj,ck,abc->ijk", "i,i,i->i", "ab,bc,ca", "ij,ij,j,k->k", "ijk,j->kij"],
 )
 def test_subscripts(subscripts):
     check(subscripts, *operands_for(subscripts))

@@ -133,6 +133,28 @@ def test_awkward_loops_keep_their_meaning(body):
     check(program("\n" + body, "int32", A=(9,), B=(9,)))
 
 
+@pytest.mark.parametrize("test", ["{} < {}", "{} <= {}", "{} > {}", "{1} <= {0}"])
+def test_a_search_keeps_its_rules_for_ties_and_nan(test):
+    func = program(
+        f"""
+        for i, j in T.grid(64, 20):
+            if {test.format("A[i, j]", "Best[i]")}:
+                Where[i] = j
+                Best[i] = A[i, j]
+                Beside[i] = A[i, 19 - j]""",
+        A=(64, 20),
+        **dict.fromkeys(["Best", "Where", "Beside"], (64,)),
+    )
+    kernel, rng = tw.compile(func), np.random.default_rng(0)
+    assert not kernel.notes
+    values = np.array([np.nan, np.inf, -np.inf, -1, 1, 2], "float32")
+    a = values[rng.integers(0, np.arange(64)[:, None] % 6 + 1, (64, 20))]
+    got, right = np.tile([rng.choice(values, 64), *np.full((2, 64), -1, "float32")], (2, 1, 1))
+    kernel(a, *got)
+    tw.interpret(func, a, *right)
+    np.testing.assert_array_equal(got, right)
+
+
 def test_a_symbolic_sum_may_have_no_terms():
     func = from_source("""
 @T.prim_func
