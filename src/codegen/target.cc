@@ -172,6 +172,20 @@ bool Target::has_feature(std::string_view name) const {
   return (features + ",").find(fmt::format("+{},", name)) != std::string::npos;
 }
 
+std::vector<DotProduct> Target::dot_products() const {
+  std::vector<DotProduct> kinds;
+  if (has_feature("avx512vnni") || (has_feature("avxvnni") && vector_bits == 256))
+    kinds.push_back({kUInt8, kInt8, kInt32});
+  if (has_feature("avx512bf16")) kinds.push_back({kBFloat16, kBFloat16, kFloat32});
+  return kinds;
+}
+
+bool Target::has_dot_product(DType a, DType b) const {
+  return llvm::any_of(dot_products(), [&](const DotProduct& kind) {
+    return (kind.a == a && kind.b == b) || (kind.a == b && kind.b == a);
+  });
+}
+
 void Target::check_runs_here() const {
   // LLVM emits only these families on its own account. The rest are for the operating system.
   constexpr std::string_view kUsed[] = {"sse", "ssse", "avx", "fma", "f16c",

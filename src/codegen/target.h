@@ -5,9 +5,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <dlpack/dlpack.h>
 
+#include "tilewright/support/dot_product.h"
 #include "tilewright/support/gpu.h"
 
 namespace tilewright {
@@ -38,6 +40,9 @@ struct Target {
   static Target of(DLDevice device);
 
   bool has_feature(std::string_view name) const;
+  std::vector<DotProduct> dot_products() const;
+  /// Whether one of them has these factors, in either order.
+  bool has_dot_product(DType a, DType b) const;
   /// Throws unless this machine has every instruction that the target does.
   void check_runs_here() const;
   /// Such as "znver5, 512-bit vectors, 2 threads" or "sm_90a, 132 multiprocessors".

@@ -9,19 +9,19 @@
 namespace tilewright::passes {
 namespace {
 
-Stmt lower_loops(Analyzer& analyzer, Stmt body, int vector_bits) {
+Stmt lower_loops(Analyzer& analyzer, Stmt body, const LowerOptions& options) {
   for_each<For>(body, [](const For& loop) {
     if (loop.kind != LoopKind::kThreadBinding) return;
     fail_at(loop.span, ErrorKind::kProgram, "loop `{}` is bound to {}, but the target is a CPU",
             loop.var.name(), loop.thread);
   });
-  body = place_buffers(analyzer, body, vector_bits);
+  body = place_buffers(analyzer, body, options.vector_bits);
   body = serialize_unsafe_loops(analyzer, body);  // Placement has made temporaries private.
   body = flatten_buffers(body);
   body = skip_padding(body);
   body = simplify(analyzer, body);  // Flat indices put the digits of fused loops back together.
   body = unfuse_loops(analyzer, body);
-  body = fit_vector_loops(body, vector_bits);
+  body = fit_vector_loops(body, options.vector_bits);
   body = simplify(analyzer, body);
   body = peel_edges(analyzer, body);
   body = unroll_loops(body);
@@ -29,6 +29,7 @@ Stmt lower_loops(Analyzer& analyzer, Stmt body, int vector_bits) {
   body = vectorize_loops(analyzer, body);
   body = promote_registers(analyzer, body);
   body = transpose_tiles(body);
+  body = use_dot_products(body, options.dot_products);
   return body;
 }
 
@@ -42,7 +43,7 @@ void lower_function(const Module& module, const std::string& name, const LowerOp
   Analyzer analyzer(func);
   const auto finish = [&](const Stmt& part) {
     return options.gpu ? gpu::lower_to_launches(analyzer, part, {module, name, options, lowered})
-                       : lower_loops(analyzer, part, options.vector_bits);
+                       : lower_loops(analyzer, part, options);
   };
   Stmt body = mark_small_loops(func->body);
   body = options.gpu ? gpu::remove_blocks(analyzer, body, *options.gpu)

@@ -8,6 +8,7 @@
 
 #include "tilewright/ir/ir.h"
 #include "tilewright/ir/visit.h"
+#include "tilewright/support/dot_product.h"
 #include "tilewright/support/gpu.h"
 
 namespace tilewright {
@@ -20,6 +21,7 @@ struct LowerOptions {
   std::optional<Gpu> gpu;
   /// Whether kernels may take the arrays of a call to start at multiples of 16 bytes.
   bool aligned = true;
+  std::vector<DotProduct> dot_products;
 };
 
 /// One dimension of a launch. The variable is null where the kernel does not use it.
@@ -58,6 +60,9 @@ struct Lowered {
 inline constexpr const char* kRegisterScope = "register";
 /// Where a buffer starts in its block's shared memory, in bytes.
 inline constexpr const char* kSharedOffset = "shared_offset";
+/// The intrinsic for a `DotProduct`: the sums, each factor's words, and a zero of the first one's
+/// type.
+inline constexpr const char* kDotProduct = "dot_product";
 /// The intrinsic through which a function calls `Services::device`: the request, then its slots.
 inline constexpr const char* kDeviceRequest = "device_request";
 

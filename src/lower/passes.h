@@ -7,6 +7,7 @@
 
 #include "tilewright/arith/accesses.h"
 #include "tilewright/ir/ir.h"
+#include "tilewright/support/dot_product.h"
 
 namespace tilewright::passes {
 
@@ -69,6 +70,9 @@ Stmt promote_registers(Analyzer& analyzer, const Stmt& body);
 
 /// Replaces strided stores to the columns of a tile by shuffles and dense stores to its rows.
 Stmt transpose_tiles(const Stmt& body);
+
+/// Joins the steps of a sum whose factors lie side by side into one instruction.
+Stmt use_dot_products(const Stmt& body, const std::vector<DotProduct>& available);
 
 // Shared by the passes.
 

@@ -76,6 +76,14 @@ Stmt store_rows(std::span<const Stmt> columns) {
 
   const Ramp& line = *head.indices[0].as<Ramp>();
   const auto [origin, offset] = split_offset(line.base);
+  if (count == width && is_int(line.stride, width) && !head.predicate) {
+    std::vector<Stmt> runs;
+    for (int i = 0; i < width; ++i)
+      runs.push_back(store(head.buffer,
+                           {ramp(line.base + int64_t{i} * lanes, constant(kInt64, 1), lanes)},
+                           vectors[i], {}, head.span));
+    return with_bindings(bindings, seq(std::move(runs)));
+  }
   const Expr mask = count == width ? Expr() : lt(ramp(integer(0), integer(1), width), count);
   std::vector<Stmt> rows;
   for (int row = 0; row < lanes; ++row) {

@@ -278,6 +278,10 @@ std::vector<Primitive> make_table() {
   TW_PRIMITIVE(storage_align, "StorageAlign",
                "Asks for an axis's stride to be `offset` more than a multiple of `factor`.", block,
                written, attr("axis"), attr("factor"), attr("offset"));
+  TW_PRIMITIVE(widen_sum, "WidenSum", "Adds up 16-bit floats in float32, and rounds once.", block);
+  TW_PRIMITIVE(unsign_factor, "UnsignFactor",
+               "Adds 128 to an int8 factor, and takes the excess off the sum.", block,
+               attr("read_buffer_index"));
   TW_PRIMITIVE(set_scope, "SetScope", "Moves a temporary to another storage scope.", block, written,
                scope);
   TW_PRIMITIVE(unsafe_set_dtype, "UnsafeSetDType",

@@ -128,6 +128,10 @@ IndexMap resolve(const State&, const PrimFunc&, IndexMap map);
 void transform_block_layout(State&, const BlockAt&, const IndexMap&);
 void reorder_block_iter_var(State&, const BlockAt&, const Ints& order);
 
+// narrow_sums.cc
+Id widen_sum(State&, const BlockAt&);
+std::vector<Id> unsign_factor(State&, const BlockAt&, int64_t index);
+
 // buffers.cc
 void set_scope(State&, const BlockAt&, int64_t index, Text scope);
 void unsafe_set_dtype(State&, const BlockAt&, int64_t index, Text dtype);

@@ -15,7 +15,10 @@ namespace tilewright {
 namespace {
 
 LowerOptions lowering_for(const Target& target, std::vector<std::string> constants) {
-  return {target.vector_bits, std::move(constants), target.gpu};
+  return {.vector_bits = target.vector_bits,
+          .constants = std::move(constants),
+          .gpu = target.gpu,
+          .dot_products = target.dot_products()};
 }
 
 runtime::Image make_image(const Module& module, const std::string& entry, const Target& target,

@@ -9,8 +9,7 @@
 
 namespace tilewright {
 
-/// An option's position in each stage. All zeros is the model's pick.
-using Choice = std::vector<size_t>;
+using rules::Choice;
 
 class Space {
  public:
@@ -20,8 +19,7 @@ class Space {
 
   const std::vector<rules::Stage>& stages() const { return stages_; }
   Result<Schedule> build(const Choice& choice) const;
-  /// For each stage, the best option that the primitives accept. There always is one.
-  Choice best_guess() const;
+  Choice best_guess() const { return rules::best_guess(start_, stages_); }
 
  private:
   Schedule start_;

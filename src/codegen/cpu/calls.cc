@@ -157,6 +157,20 @@ Emitter::Value* Emitter::call_llvm(const Call& call, DType dtype) {
   return builder_.CreateCall(function, args);
 }
 
+Emitter::Value* Emitter::emit_dot_product(const Call& call, DType dtype) {
+  const std::string name =
+      fmt::format("llvm.x86.{}.{}", dtype.is_float() ? "avx512bf16.dpbf16ps" : "avx512.vpdpbusd",
+                  dtype.bytes() * 8);
+  const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(name);
+  if (id == llvm::Intrinsic::not_intrinsic)
+    fail_at(call.span, ErrorKind::kProgram, "there is no dot product of {}", dtype.name());
+  llvm::Function* function = llvm::Intrinsic::getOrInsertDeclaration(&module_, id);
+  std::vector<Value*> args;
+  for (const llvm::Argument& param : function->args())
+    args.push_back(builder_.CreateBitCast(emit(call.args[args.size()]), param.getType()));
+  return builder_.CreateCall(function, args);
+}
+
 Emitter::Value* Emitter::emit_call(const Call& call, DType dtype) {
   const std::vector<Expr>& args = call.args;
   const DType first = args.empty() ? kVoid : args[0].dtype();
@@ -207,6 +221,9 @@ Emitter::Value* Emitter::emit_call(const Call& call, DType dtype) {
     case Op::kPureLlvm: return call_llvm(call, dtype);
     case Op::kFunction: return emit_function_call(call, dtype);
     case Op::kIntrinsic:
+      if (call.name == kDotProduct && args.size() == 4 &&
+          target_.has_dot_product(args[3].dtype(), dtype.is_float() ? kBFloat16 : kInt8))
+        return emit_dot_product(call, dtype);
       if (call.name == "tvm_thread_invariant" && args.size() == 1) return emit(args[0]);
       if (target_.gpu && call.name == kDeviceRequest && !args.empty())
         return emit_device_request(call);

@@ -101,6 +101,7 @@ class Emitter {
   Value* call_libm(std::string_view name, llvm::ArrayRef<Value*> args);
   Value* next_after_half(Value* from, Value* to, DType dtype);
   Value* call_llvm(const Call& call, DType dtype);
+  Value* emit_dot_product(const Call& call, DType dtype);
 
   llvm::Module& module_;
   const Lowered& lowered_;

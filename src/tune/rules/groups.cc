@@ -11,7 +11,7 @@ namespace {
 class Grouper : public Groups {
  public:
   Grouper(Schedule& sch, const Blocks& blocks, const std::vector<std::string>& constants,
-          Bodies bodies)
+          Bodies bodies, const Band& band)
       : sch_(sch) {
     for (const Param& param : sch.func()->params) {
       if (!param.buffer) continue;
@@ -20,7 +20,7 @@ class Grouper : public Groups {
         constants_.push_back(param.buffer);
     }
     for (const BlockRV& block : blocks) {
-      std::optional<Member> member = as_member(sch, block, bodies);
+      std::optional<Member> member = as_member(sch, block, bodies, band);
       if (!member) {
         irregular.push_back(block);
         continue;
@@ -62,9 +62,19 @@ class Grouper : public Groups {
       if (consumer.nest.axes[axis].extent > 1 && !read.axes[axis]) return false;
     }
     Schedule trial = sch_;
-    return std::ranges::all_of(
-               read.indices,
-               [](const Expr& index) { return index.as<Variable>() || index.as<IntImm>(); }) &&
+    const auto is_plain = [](const Operand::Dimension& dimension) {
+      return dimension.steps.empty() ||
+             (dimension.steps.size() == 1 && dimension.steps[0].second == 1);
+    };
+    const auto wraps = [&](const Expr& index) {
+      bool found = index.reads_memory();
+      for_each<Binary>(index, [&](const Binary& node) {
+        found |= node.op != BinaryOp::kAdd && consumer.nest.axes_in(node.a + node.b).any();
+      });
+      return found;
+    };
+    return std::ranges::all_of(read.dimensions, is_plain) &&
+           std::ranges::none_of(read.indices, wraps) &&
            static_cast<bool>(trial.reverse_compute_at(consumer.block, producer.nest.axes[0].loop,
                                                       false, -1, kExtended));
   }
@@ -93,21 +103,43 @@ class Grouper : public Groups {
 
 }  // namespace
 
-std::optional<Member> as_member(Schedule& sch, const BlockRV& block, Bodies bodies) {
-  const Loops loops = *sch.get_loops(block);
+std::optional<Member> as_member(Schedule& sch, const BlockRV& block, Bodies bodies,
+                                const Band& band) {
+  const Loops loops = own_loops(sch, block, band);
   const bool is_alone = std::ranges::all_of(loops, [&](const LoopRV& loop) {
     const For& node = sch.get(loop);
     return (node.body.as<For>() || node.body.as<Block>()) && !node.step && is_int(node.min, 0);
   });
   std::optional<Nest> nest = is_alone ? Nest::of(sch, block, loops, bodies) : std::nullopt;
   if (!nest) return std::nullopt;
-  return Member{block, std::move(*nest)};
+  return Member{block, std::move(*nest), band};
 }
 
 Groups sort_into_groups(Schedule& sch, const Blocks& blocks,
-                        const std::vector<std::string>& constants, Bodies bodies) {
-  Grouper grouper(sch, blocks, constants, bodies);
+                        const std::vector<std::string>& constants, Bodies bodies,
+                        const Band& band) {
+  Grouper grouper(sch, blocks, constants, bodies, band);
   return std::move(static_cast<Groups&>(grouper));
+}
+
+Loops own_loops(Schedule& sch, const BlockRV& block, const Band& band) {
+  Loops loops = *sch.get_loops(block);
+  const auto shared = band ? std::ranges::find(loops, band->var, &LoopRV::var) : loops.end();
+  if (shared != loops.end()) loops.erase(loops.begin(), shared + 1);
+  return loops;
+}
+
+Choice best_guess(Schedule sch, const std::vector<Stage>& stages) {
+  // What refuses one option tends to refuse its like, so the stride grows.
+  Choice choice;
+  for (const Stage& stage : stages) {
+    size_t option = 0;
+    while (!sch.attempt([&] { stage[option].apply(sch); }) && option + 1 < stage.size()) {
+      option = std::min(option + 1 + option / 4, stage.size() - 1);
+    }
+    choice.push_back(option);
+  }
+  return choice;
 }
 
 Blocks blocks_of(const Group& group) {

@@ -12,7 +12,7 @@ inline constexpr size_t kMaxOptions = 4000;
 
 /// The block as a member, if it is alone in a nest of plain loops.
 std::optional<Member> as_member(Schedule& sch, const BlockRV& block,
-                                Bodies bodies = Bodies::kOneStore);
+                                Bodies bodies = Bodies::kOneStore, const Band& band = {});
 
 struct Groups {
   std::vector<Group> groups;  // One for each reduction.
@@ -21,7 +21,7 @@ struct Groups {
 };
 Groups sort_into_groups(Schedule& sch, const Blocks& blocks,
                         const std::vector<std::string>& constants,
-                        Bodies bodies = Bodies::kOneStore);
+                        Bodies bodies = Bodies::kOneStore, const Band& band = {});
 
 Blocks blocks_of(const Group& group);
 

@@ -69,7 +69,7 @@ BlockRV keep_partial_sums(Schedule& sch, const Nest& nest, int64_t vectors, cons
 /// Puts a reduction's own loops outside, and runs vectors along the loop in which its output is
 /// dense. That keeps all of its results in registers.
 void reduce_in_registers(Schedule& sch, const BlockRV& block, const Loops& loops) {
-  const std::optional<Nest> nest = Nest::of(sch, block, loops);
+  const std::optional<Nest> nest = Nest::of(sch, block, loops, Bodies::kAnyUpdate);
   Loops order;
   Loops tile;
   std::optional<LoopRV> vector;
@@ -91,19 +91,13 @@ void reduce_in_registers(Schedule& sch, const BlockRV& block, const Loops& loops
   *sch.decompose_reduction(block, order[0]);
 }
 
-void mark_parallel(Schedule& sch, const Loops& loops, int threads) {
-  for (const LoopRV& loop : loops) {
-    if (threads > 1 && !is_int(sch.get(loop).extent, 1)) *sch.parallel(loop, kExtended);
-  }
-}
-
 void apply(Schedule& sch, const Group& group, const LanePlan& plan, const Target& target) {
   const Nest& nest = group.anchor.nest;
   for (const Member& producer : group.producers) schedule_pointwise(sch, producer, target);
   if (group.epilogue) schedule_pointwise(sch, *group.epilogue, target);
 
   const BlockRV partial = keep_partial_sums(sch, nest, plan.vectors, target);
-  const Loops loops = *sch.get_loops(partial);
+  const Loops loops = own_loops(sch, partial, group.anchor.band);
   Loops outer;
   Loops inner;
   for (size_t i = 0; i < loops.size(); ++i) {
@@ -177,6 +171,12 @@ size_t chain_depth(const std::vector<Member>& members, const Target& target) {
 }
 
 }  // namespace
+
+void mark_parallel(Schedule& sch, const Loops& loops, int threads) {
+  for (const LoopRV& loop : loops) {
+    if (threads > 1 && !is_int(sch.get(loop).extent, 1)) *sch.parallel(loop, kExtended);
+  }
+}
 
 Stage row_chain(const std::vector<Member>& members, const Target& target) {
   const size_t depth = members.empty() ? 0 : chain_depth(members, target);

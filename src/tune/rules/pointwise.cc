@@ -101,7 +101,7 @@ int threads_for(double cycles, const Target& target) {
 }
 
 void schedule_pointwise(Schedule& sch, const Member& member, const Target& target) {
-  schedule_pointwise(sch, member.block, *sch.get_loops(member.block), target,
+  schedule_pointwise(sch, member.block, own_loops(sch, member.block, member.band), target,
                      threads_for(pointwise_cycles(member.nest, target, 1), target));
 }
 
@@ -109,7 +109,8 @@ Stage pointwise(const Member& member, const Target& target) {
   Stage stage;
   for (const int threads : {1, target.threads}) {
     stage.push_back({pointwise_cycles(member.nest, target, threads), {threads}, [=](Schedule& sch) {
-                       schedule_pointwise(sch, member.block, *sch.get_loops(member.block), target,
+                       schedule_pointwise(sch, member.block,
+                                          own_loops(sch, member.block, member.band), target,
                                           threads);
                      }});
     if (target.threads == 1) break;

@@ -27,11 +27,26 @@ struct Option {
 /// Options, the most promising first.
 using Stage = std::vector<Option>;
 
+/// An option's position in each stage. All zeros is the model's pick.
+using Choice = std::vector<size_t>;
+/// For each stage, the best option that the primitives accept. There always is one.
+Choice best_guess(Schedule sch, const std::vector<Stage>& stages);
+
+/// A loop that several blocks share. Their rules leave it and those outside it alone.
+using Band = std::optional<LoopRV>;
+
 /// A block that is alone under its loops.
 struct Member {
   BlockRV block;
   Nest nest;
+  Band band;
 };
+
+/// The loops of a block that are its own: those inside the band, if it is in one.
+Loops own_loops(Schedule& sch, const BlockRV& block, const Band& band);
+/// How many neighbouring terms of the sum one of the target's instructions adds, if not just one.
+std::optional<int64_t> dot_product_for(const Nest& nest, const Target& target);
+void mark_parallel(Schedule& sch, const Loops& loops, int threads);
 
 /// A block, with the neighbours that its rule may move under its loops.
 struct Group {

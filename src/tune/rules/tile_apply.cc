@@ -46,6 +46,7 @@ class Tiler {
     for (const LoopRV& loop : unrolled_) *sch_.unroll(loop);
     for (size_t i = 0; i + 1 < tile_.size(); ++i) *sch_.unroll(tile_[i]);
     *sch_.vectorize(tile_.back(), kExtended);
+    for (const LoopRV& loop : terms_) *sch_.unroll(loop);
     for (const LoopRV& loop : tasks_) {
       if (plan_.is_parallel && !is_int(sch_.get(loop).extent, 1)) *sch_.parallel(loop, kExtended);
     }
@@ -93,11 +94,17 @@ class Tiler {
         depth_ = {parts[0]};
         loop = parts[1];
       }
+      if (axis == contraction_.depth_axis && shape_.uses_dots) {
+        const Loops parts = *sch_.split(loop, {std::nullopt, contraction_.terms});
+        terms_ = {parts[1]};
+        loop = parts[0];
+      }
       reduction_.push_back(loop);
       if (shape_.unrolled[axis]) unrolled_.push_back(loop);
     }
     Loops order;
-    for (const Loops& part : {tasks_, depth_, task_, reduction_, tile_}) append(order, part);
+    for (const Loops& part : {tasks_, depth_, task_, reduction_, tile_, terms_})
+      append(order, part);
     *sch_.reorder(order);
     reduction_.insert(reduction_.begin(), depth_.begin(), depth_.end());
   }
@@ -109,29 +116,53 @@ class Tiler {
     const size_t dimension = operand.dimension;
     Loops loops;
     int threads = 1;
-    if (staging == Staging::kLocal) {
-      *sch_.compute_at(packer, home, true);
-      loops = loops_inside(sch_, packer, home);
+    // Under a band, all of an operand that changes is all that the band reads.
+    const Band& band = contraction_.group.anchor.band;
+    if (staging == Staging::kLocal || (band && !contraction_.is_constant(source))) {
+      const LoopRV& at = staging == Staging::kLocal ? home : *band;
+      *sch_.compute_at(packer, at, true);
+      loops = loops_inside(sch_, packer, at);
     } else {
       loops = *sch_.get_loops(packer);
       threads = threads_for(source.footprint(nest_.whole()) / kL2Bandwidth, target_);
     }
-    const Loops parts = *sch_.split(loops[dimension], {std::nullopt, width});
-    loops.erase(loops.begin() + static_cast<std::ptrdiff_t>(dimension));
-    loops.insert(loops.begin(), parts[0]);
-    loops.push_back(parts[1]);
-    *sch_.reorder(loops);
-    const IndexMap panels = IndexMap::from(source.indices.size(), [&](std::vector<Expr> index) {
-      const Expr column = index[dimension];
-      index.erase(index.begin() + static_cast<std::ptrdiff_t>(dimension));
-      index.insert(index.begin(), floordiv(column, width));
-      index.push_back(floormod(column, width));
-      return index;
+    // A dot-product instruction wants its terms side by side.
+    const auto depth = static_cast<size_t>(
+        std::ranges::find_if(source.indices,
+                             [&](const Expr& index) {
+                               return shape_.uses_dots &&
+                                      index.is(nest_.axes[contraction_.depth_axis].loop.var);
+                             }) -
+        source.indices.begin());
+    const auto rearranged = [&]<class T>(std::vector<T> parts, const auto& divide) {
+      std::vector<T> last;
+      if (shape_.uses_dots)
+        std::tie(parts[depth], last.emplace_back()) = divide(T(parts[depth]), contraction_.terms);
+      const auto [tile, within] = divide(parts[dimension], width);
+      parts.erase(parts.begin() + static_cast<std::ptrdiff_t>(dimension));
+      parts.insert(parts.begin(), tile);
+      parts.push_back(within);
+      parts.insert(parts.end(), last.begin(), last.end());
+      return parts;
+    };
+    loops = rearranged(loops, [&](const LoopRV& loop, int64_t size) {
+      const Loops parts = *sch_.split(loop, {std::nullopt, size});
+      return std::pair(parts[0], parts[1]);
     });
+    *sch_.reorder(loops);
+    const IndexMap panels =
+        IndexMap::from(source.indices.size(), [&](const std::vector<Expr>& index) {
+          return rearranged(index, [](const Expr& at, int64_t size) {
+            return std::pair(floordiv(at, size), floormod(at, size));
+          });
+        });
     // With no pad value, the end of the last panel is left unset.
     *sch_.run("transform_layout", packer, write_buffer(0), panels, Value(),
               /*assume_injective=*/true);
-    schedule_pointwise(sch_, packer, loops, target_, threads);
+    if (!shape_.uses_dots) return schedule_pointwise(sch_, packer, loops, target_, threads);
+    *sch_.unroll(loops.back());
+    *sch_.vectorize(loops.end()[-2], kExtended);
+    mark_parallel(sch_, {loops[0]}, threads);
   }
 
   void place_producers() {
@@ -199,6 +230,7 @@ class Tiler {
   Loops reduction_;
   Loops unrolled_;
   Loops tile_;
+  Loops terms_;  // Those of one dot-product instruction.
 };
 
 }  // namespace

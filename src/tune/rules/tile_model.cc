@@ -11,6 +11,7 @@ namespace {
 // A core starts two vector operations and two loads a cycle, and a multiply-add takes four.
 constexpr double kPipes = 2;
 constexpr double kLatency = 4;
+constexpr double kDotLatency = 6;
 constexpr double kCodeCost = 1e-4;  // For each vector operation in a tile's code.
 constexpr int64_t kPageBytes = 4096;
 constexpr double kScatteredSlowness = 2;
@@ -64,7 +65,8 @@ double tile_step(const Contraction& contraction, const TileShape& shape, double 
     loads += each * reuse_of(contraction, shape, input, rows).loads *
              (axes.row && input.axes[*axes.row] ? rows : 1) * (stride == 0 ? 1 : vectors);
   }
-  double arithmetic = rows * vectors * std::max(nest.operations, 1.0) / kPipes;
+  double arithmetic =
+      rows * vectors * (shape.uses_dots ? 1 : std::max(nest.operations, 1.0)) / kPipes;
   // A periodic test across the tile leaves lanes idle. Down it, it is a branch for each row unless
   // unrolling settles it.
   for (const AxisSet& tested : contraction.own_skipping.periodic) {
@@ -73,8 +75,10 @@ double tile_step(const Contraction& contraction, const TileShape& shape, double 
     if (tested[axes.column] || (axes.row && tested[*axes.row] && !is_settled))
       arithmetic = 2 * arithmetic + rows;
   }
-  return std::max({arithmetic, loads / kPipes, kLatency}) +
-         kExposed * std::min(arithmetic, loads / kPipes) + kStepCycles;
+  const double cycles =
+      std::max({arithmetic, loads / kPipes, shape.uses_dots ? kDotLatency : kLatency}) +
+      kExposed * std::min(arithmetic, loads / kPipes) + kStepCycles;
+  return cycles / real(shape.uses_dots ? contraction.terms : 1);
 }
 
 struct Loop {
@@ -279,9 +283,11 @@ class Estimate {
   double staging_cycles(double share) const {
     double total = 0;
     if (axes_.panel) {
-      total += staged_cycles(
-          nest_.inputs[axes_.panel->input], plan_.packing,
-          shape_.strides[axes_.panel->input] == 1 ? kCopyCycles : kTransposeCycles, share);
+      total +=
+          staged_cycles(nest_.inputs[axes_.panel->input], plan_.packing,
+                        (shape_.strides[axes_.panel->input] == 1 ? kCopyCycles : kTransposeCycles) *
+                            real(shape_.uses_dots ? contraction_.terms : 1),
+                        share);
     }
     if (axes_.strip) {
       total += staged_cycles(nest_.inputs[axes_.strip->input], plan_.strip_packing,

@@ -58,6 +58,9 @@ struct TileShape {
   /// Whether each step of the reduction finds the strip's values in another cache line.
   bool strip_is_scattered = false;
 
+  /// Whether its operands can be laid out for the dot-product instruction.
+  bool uses_dots = false;
+
   int64_t width() const { return vectors * axes->lanes; }
 };
 
@@ -82,6 +85,8 @@ struct Contraction {
   Target target;
   std::vector<size_t> reductions;
   size_t depth_axis = 0;  // The longest of them.
+  /// With a dot-product instruction, how many steps of `depth_axis` it takes at once.
+  int64_t terms = 1;
   /// The producer that only pads an input with zeros, and that input.
   std::optional<size_t> pad;
   size_t padded_input = 0;

@@ -189,6 +189,19 @@ std::vector<TileShape> shapes_for(const Contraction& contraction, const TileAxes
         axes.strip &&
         !nest.inputs[axes.strip->input].dimensions.back().axes[contraction.depth_axis] &&
         nest.inputs[axes.strip->input].axes[contraction.depth_axis];
+    if (contraction.terms > 1 && axes.panel && axes.lanes >= 4 &&
+        !unrolled[contraction.depth_axis]) {
+      const size_t other = 1 - axes.panel->input;
+      const auto is_depth = [&](const Expr& index) {
+        return index.is(nest.axes[contraction.depth_axis].loop.var);
+      };
+      shape.uses_dots =
+          shape.strides[other] == 0 &&
+          std::ranges::count_if(nest.inputs[axes.panel->input].indices, is_depth) == 1 &&
+          (nest.stride(nest.inputs[other], contraction.depth_axis, contraction.terms) == 1 ||
+           (shape.strip_is_scattered &&
+            std::ranges::count_if(nest.inputs[other].indices, is_depth) == 1));
+    }
     std::vector<TileShape> same_width;
     for (shape.rows = height; shape.rows >= 1; --shape.rows) {
       if (registers_for(contraction, shape) <= contraction.target.vector_registers)
@@ -234,7 +247,8 @@ std::set<int64_t> group_sizes(int64_t count, bool is_symbolic, int threads, int6
 std::set<int64_t> depths_for(const Contraction& contraction, const TileShape& shape) {
   const Nest& nest = contraction.nest();
   const int64_t length = nest.axes[contraction.depth_axis].extent;
-  int64_t panel_bytes = shape.width() * nest.output.buffer->dtype.bytes();
+  int64_t panel_bytes =
+      shape.width() * nest.output.buffer->dtype.bytes() / (shape.uses_dots ? contraction.terms : 1);
   for (const size_t axis : contraction.reductions) panel_bytes *= nest.axes[axis].extent;
   std::set<int64_t> depths{0};
   for (const int64_t room :
@@ -308,13 +322,15 @@ std::vector<TilePlan> plans_for(const Contraction& contraction, const TileShape&
   });
   branch(plans, &TilePlan::packing, stagings, [&](const TilePlan& p) {
     if (!axes.panel) return p.packing == Staging::kNone;
+    if (shape.uses_dots && p.packing == Staging::kNone) return false;
     if (contraction.is_constant(contraction.nest().inputs[axes.panel->input]))
       return p.packing == Staging::kWhole;
-    return p.packing != Staging::kLocal || has_task_rows(p) ||
+    return p.packing != Staging::kLocal || has_task_rows(p) || shape.uses_dots ||
            shape.strides[axes.panel->input] != 1;
   });
   branch(plans, &TilePlan::strip_packing, stagings, [&](const TilePlan& p) {
-    return p.strip_packing == Staging::kNone || shape.strip_is_scattered;
+    return p.strip_packing == Staging::kNone ? !(shape.uses_dots && shape.strip_is_scattered)
+                                             : shape.strip_is_scattered;
   });
   branch(plans, &TilePlan::padding, stagings, [&](const TilePlan& p) {
     if (!contraction.pad || p.padding != Staging::kNone)
@@ -360,6 +376,23 @@ std::vector<int64_t> knobs_of(const Contraction& contraction, const TilePlan& pl
 
 }  // namespace
 
+std::optional<int64_t> dot_product_for(const Nest& nest, const Target& target) {
+  const Binary* sum = nest.value.dtype().bits == 32 && nest.inputs.size() == 2
+                          ? as_binary(nest.value, BinaryOp::kAdd)
+                          : nullptr;
+  const Binary* product = sum ? as_binary(sum->b, BinaryOp::kMul) : nullptr;
+  const auto narrow_type = [](const Expr& factor) {
+    return factor.as<Cast>() && factor.as<Cast>()->value.as<Load>()
+               ? factor.as<Cast>()->value.dtype()
+               : kVoid;
+  };
+  if (!product || !target.has_dot_product(narrow_type(product->a), narrow_type(product->b)) ||
+      narrow_type(product->a).is_float() != nest.value.dtype().is_float()) {
+    return std::nullopt;
+  }
+  return 32 / narrow_type(product->a).bits;
+}
+
 bool Contraction::is_constant(const Operand& operand) const {
   return std::ranges::count(group.constants, operand.buffer) > 0;
 }
@@ -382,6 +415,7 @@ Stage register_tiles(const Group& group, const Target& target) {
   if (contraction.reductions.empty()) return {};
   contraction.depth_axis = *std::ranges::max_element(contraction.reductions, {},
                                                      [&](size_t axis) { return all[axis].extent; });
+  contraction.terms = dot_product_for(contraction.nest(), target).value_or(1);
   find_padding(contraction);
   find_shapes(*space);
 

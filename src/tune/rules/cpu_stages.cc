@@ -1,0 +1,135 @@
+#include "tilewright/tune/rules/cpu_stages.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tilewright/ir/build.h"
+#include "tilewright/support/integer.h"
+#include "tilewright/tune/rules/groups.h"
+
+namespace tilewright::rules {
+namespace {
+
+/// Sums in 16 bits would round after every term, and x86 multiplies only unsigned by signed bytes.
+void prepare_narrow_sums(Schedule& sch, const Blocks& blocks, const Target& target,
+                         const std::vector<std::string>& constants) {
+  for (const BlockRV& block : blocks) {
+    const std::optional<Member> member = sch.get(block).init ? as_member(sch, block) : std::nullopt;
+    if (!member) continue;
+    const Nest& nest = member->nest;
+    if (nest.output.buffer->dtype.is_float() && nest.output.buffer->dtype.bits == 16)
+      (void)sch.run<BlockRV>("widen_sum", block);
+    if (nest.inputs.size() != 2 || dot_product_for(nest, target) ||
+        !target.has_dot_product(kUInt8, kInt8))
+      continue;
+    const auto is_constant = [&](const Operand& input) {
+      return std::ranges::count(constants, std::string(input.buffer->name)) > 0;
+    };
+    const auto is_reused = [&](const Operand& input) {
+      return input.buffer->dtype == kInt8 && input.footprint(nest.whole()) * 8 <= nest.points();
+    };
+    if (!std::ranges::all_of(nest.inputs, is_reused)) continue;
+    const Buffer& shifted = nest.inputs[is_constant(nest.inputs[0]) ? 1 : 0].buffer;
+    const std::vector<BufferRegion>& reads = sch.get(block).reads;
+    (void)sch.run<Blocks>("unsign_factor", block,
+                          std::ranges::find(reads, shifted, &BufferRegion::buffer) - reads.begin());
+  }
+}
+
+/// Gives each thread a part of a long reduction that has too few results to share out.
+void share_long_sums(Schedule& sch, const Blocks& blocks, const Target& target) {
+  for (const BlockRV& block : blocks) {
+    const std::optional<Member> member =
+        sch.get(block).init ? as_member(sch, block, Bodies::kAnyUpdate) : std::nullopt;
+    if (!member) continue;
+    const Nest& nest = member->nest;
+    const auto lanes = static_cast<double>(nest.lanes(target.vector_bits));
+    double results = 1;
+    for (const Axis& axis : nest.axes)
+      results *= axis.is_reduction ? 1 : static_cast<double>(axis.extent);
+    const bool is_across =
+        nest.dense_axis(nest.output) && std::ranges::all_of(nest.inputs, [&](const Operand& input) {
+          return !nest.dense_axis(input) || !nest.axes[*nest.dense_axis(input)].is_reduction;
+        });
+    const double shares = is_across ? std::ceil(results / lanes / 4) : results;
+    const auto longest = std::ranges::max_element(
+        nest.axes, {}, [](const Axis& axis) { return axis.is_reduction ? axis.extent : 0; });
+    const auto first = std::ranges::find_if(nest.axes, [&](const Axis& axis) {
+      return axis.is_reduction && axis.extent >= 16 * target.threads;
+    });
+    const Axis& axis = first == nest.axes.end() ? *longest : *first;
+    if (shares >= target.threads || axis.is_symbolic || axis.extent < target.threads ||
+        nest.points() / lanes < 4 * kDispatchCycles)
+      continue;
+    (void)sch.attempt([&] {
+      *sch.rfactor(
+          (*sch.split(axis.loop, {std::nullopt, ceil_div(axis.extent, target.threads)}))[0], 0);
+    });
+  }
+}
+
+/// Takes out of `blocks` each longest run that can go row by row, as softmax can.
+void take_row_chains(Schedule& sch, Blocks& blocks, const Target& target, const Band& band,
+                     std::vector<Stage>& stages) {
+  std::vector<std::optional<Member>> members;
+  for (const BlockRV& block : blocks)
+    members.push_back(as_member(sch, block, Bodies::kOneStore, band));
+  Blocks rest;
+  for (size_t first = 0; first < blocks.size();) {
+    std::vector<Member> run;
+    for (size_t i = first; i < blocks.size() && members[i]; ++i) run.push_back(*members[i]);
+    for (; run.size() > 1; run.pop_back()) {
+      Stage options = row_chain(run, target);
+      Schedule trial = sch;
+      if (options.empty() || !trial.attempt([&] { options[0].apply(trial); })) continue;
+      const auto begin = blocks.begin() + static_cast<ptrdiff_t>(first);
+      stages.push_back(ranked(std::move(options), {begin, begin + std::ssize(run)}, target));
+      break;
+    }
+    if (run.size() <= 1) rest.push_back(blocks[first]);
+    first += std::max<size_t>(run.size(), 1);
+  }
+  blocks = std::move(rest);
+}
+
+}  // namespace
+
+std::vector<Stage> stages_for(Schedule& sch, const Blocks& blocks, const Target& target,
+                              const std::vector<std::string>& constants, const Band& band) {
+  std::vector<Stage> stages;
+  Blocks rest = blocks;
+  take_row_chains(sch, rest, target, band, stages);
+  const Groups sorted = sort_into_groups(sch, rest, constants, Bodies::kAnyUpdate, band);
+  for (const Group& group : sorted.groups) {
+    Stage stage =
+        sch.get(group.anchor.block).body.as<Store>() ? register_tiles(group, target) : Stage();
+    std::ranges::move(lane_sums(group, target), std::back_inserter(stage));
+    stages.push_back(ranked(std::move(stage), blocks_of(group), target));
+  }
+  for (const Member& member : sorted.pointwise)
+    stages.push_back(ranked(pointwise(member, target), {member.block}, target));
+  if (!sorted.irregular.empty()) stages.push_back(ranked({}, sorted.irregular, target));
+  return stages;
+}
+
+std::vector<Stage> cpu_stages(Schedule& sch, const BlockRV& root, const Target& target,
+                              const std::vector<std::string>& constants) {
+  prepare_narrow_sums(sch, *sch.get_child_blocks(root), target, constants);
+  inline_cheap_blocks(sch, *sch.get_child_blocks(root));
+  if (target.threads > 1) share_long_sums(sch, *sch.get_child_blocks(root), target);
+  const Blocks blocks = *sch.get_child_blocks(root);
+  std::vector<Stage> apart = stages_for(sch, blocks, target, constants);
+  if (apart.size() < 2) return apart;
+
+  // Each stage's estimate takes its inputs to be where the last call left them.
+  const double passed = temporary_bytes(sch, blocks) / target.threads;
+  double cycles = 2 * passed /
+                  (2 * passed > static_cast<double>(target.l2_bytes) ? kL3Bandwidth : kL2Bandwidth);
+  for (const Stage& stage : apart) cycles += stage[0].cycles;
+  Stage together = banded(sch, blocks, target, constants);
+  if (together.empty()) return apart;
+  together = ranked(std::move(together), blocks, target);
+  return together[0].cycles < cycles ? std::vector<Stage>{std::move(together)} : apart;
+}
+
+}  // namespace tilewright::rules
