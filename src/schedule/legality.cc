@@ -166,8 +166,17 @@ void require_marks_hold(const PrimFunc& func, Id id, const VarSet& exempt) {
   const BlockAt block = locate(func, id);
   for (size_t length = 1; length < block.path.size(); ++length) {
     const auto* loop = block.path[length - 1]->as<For>();
-    if (!loop || !is_concurrent(*loop) || exempt.contains(loop->var)) continue;
-    const Touches touches = touches_of(block.stmt());
+    if (!loop || !is_concurrent(*loop)) continue;
+    Touches touches = touches_of(block.stmt());
+    if (exempt.contains(loop->var)) {
+      // The threads will share out the block, but what it reads outside shared memory must be
+      // theirs.
+      std::erase_if(touches.reads, [&](const Buffer& buffer) {
+        return share_storage(*loop, buffer) || touches.writes_to(buffer);
+      });
+      touches.writes.clear();
+      touches.opaque.clear();
+    }
     require_independent({block.prefix(length)}, &touches);
   }
 }

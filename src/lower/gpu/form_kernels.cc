@@ -216,22 +216,25 @@ class Unifier : public Mutator {
   }
 
   /// A global buffer that is made inside the kernel belongs to a thread or a block. If its size is
-  /// a symbol, it is a slice of a larger one.
+  /// a symbol, or it belongs to some of a block's threads, it is a slice of a larger one.
   Stmt allocate(const Stmt& stmt, const Allocate& node) {
     if (!is_global(node.buffer->scope)) return descend(stmt);
     const bool is_common = (missing() & kThreadAxes).any();
     BufferFields fields = *mutate(node.buffer);
-    if (constant_size(node.buffer) || !std::ranges::all_of(fields.shape, [&](const Expr& extent) {
-          return is_known_at_launch(extent);
-        })) {
+    const bool is_of_team =
+        is_common && std::any_of(nests_.begin() + kFirstThreadAxis, nests_.end(),
+                                 [](const Nest& nest) { return bool(nest.var); });
+    if ((constant_size(node.buffer) && !is_of_team) ||
+        !std::ranges::all_of(fields.shape,
+                             [&](const Expr& extent) { return is_known_at_launch(extent); })) {
       fields.scope = is_common ? "shared" : "local";
       rescoped_[node.buffer] = Buffer(std::move(fields));
       return descend(stmt);
     }
     Expr count = constant(kInt64, 1);
     Expr owner = constant(kInt64, 0);
-    for (size_t axis = 0; axis < (is_common ? kFirstThreadAxis : kAxes); ++axis) {
-      if (!axes_[axis].var) continue;
+    for (size_t axis = 0; axis < kAxes; ++axis) {
+      if (!axes_[axis].var || (missing() & kThreadAxes)[axis]) continue;
       owner = owner * axes_[axis].extent + axes_[axis].var;
       count = count * axes_[axis].extent;
     }
@@ -240,6 +243,7 @@ class Unifier : public Mutator {
         outside_.emplace_back(make_buffer(fields.name, fields.dtype, {count * size}))->data;
     fields.elem_offset = owner * size;
     const Buffer slice = rescoped_[node.buffer] = Buffer(std::move(fields));
+    personal_.insert(node.buffer->data);
     Stmt body = Declare{slice, mutate(node.body)};
     uses_[node.buffer->data].is_global = false;
     if (is_common) uses_[slice->data] = uses_[node.buffer->data];

@@ -282,3 +282,20 @@ def test_each_thread_has_its_own_row_of_symbolic_length():
 
     a = integers(40, 13)
     np.testing.assert_array_equal(result(reverse, a, shape=a.shape), a[:, ::-1])
+
+
+@pytest.mark.parametrize("n", [13, te.var("n")])
+def test_each_team_of_threads_has_its_own_row(n):
+    @T.prim_func
+    def reverse(A: T.Buffer((5, n)), B: T.Buffer((5, n))):
+        for y in T.thread_binding(5, "threadIdx.y"):
+            with T.sblock("row"):
+                row, ones = T.alloc_buffer((n,)), T.alloc_buffer((n,))
+                for x in T.thread_binding(n, "threadIdx.x"):
+                    row[x] = A[y, x]
+                    ones[x] = 1.0
+                for x in T.thread_binding(n, "threadIdx.x"):
+                    B[y, x] = row[n - 1 - x] + ones[0]
+
+    a = integers(5, 13)
+    np.testing.assert_array_equal(result(reverse, a, shape=a.shape), a[:, ::-1] + 1)
