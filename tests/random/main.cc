@@ -9,6 +9,7 @@
 #include "dice.h"
 #include "oracle.h"
 #include "steps.h"
+#include "tilewright/meta/meta.h"
 #include "tilewright/script/print.h"
 #include "tilewright/tune/space.h"
 
@@ -103,11 +104,28 @@ class Runner {
     int64_t compiled = 0;
   };
 
-  /// The model's pick for a third of the seeds, and otherwise random options.
+  /// A random candidate of TVM's design space, if a few draws find one.
+  static std::optional<Schedule> by_tvms_rules(const Module& module, const Target& target,
+                                               Dice& dice) {
+    const meta::DesignSpace space = meta::default_space(target);
+    const meta::Sketches sketches = generate_sketches(space, Schedule(module, dice.next()), target);
+    for (int draw = 0; draw < 5; ++draw) {
+      const Trace trace = meta::without_decisions(sketches[dice.below(sketches.size())].trace());
+      if (const auto made = make_candidate(space, Schedule(module, dice.next()), trace, target))
+        return *made;
+    }
+    return std::nullopt;
+  }
+
+  /// A third each of the model's pick, random options, and candidates of TVM's rules.
   static Schedule by_rules(const Module& module, const Target& target, uint64_t seed) {
     const Space space(module, "main", target, {});
     Dice dice(seed);
     const bool is_pick = seed % kSchedulesPerProgram == seed / kSchedulesPerProgram % 3;
+    if (seed % kSchedulesPerProgram == (seed / kSchedulesPerProgram + 1) % 3) {
+      if (std::optional<Schedule> candidate = by_tvms_rules(module, target, dice))
+        return *candidate;
+    }
     for (int draw = 0; draw < 5 && !is_pick; ++draw) {
       Choice choice;
       for (const rules::Stage& stage : space.stages()) choice.push_back(dice.below(stage.size()));

@@ -185,7 +185,7 @@ class SQLiteDatabase(Database):
         for record in stored:
             if (trace := shelf.trace(record)) is None:
                 continue
-            own = [None, [info.as_json() for info in TensorInfo.from_entry_func(workload.mod)]]
+            own: Any = [None, [info.as_json() for info in TensorInfo.from_entry_func(workload.mod)]]
             target, arguments = json.loads(record.notes) if record.notes else own
             times = (
                 record.timings if record.notes else [FAILED if record.failure else record.seconds]

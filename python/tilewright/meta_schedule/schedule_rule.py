@@ -49,9 +49,16 @@ class AutoInline(ScheduleRule):
         require_ordered: bool,
         disallow_op: Sequence[str] | None = None,
     ) -> None:
-        ways = (into_producer, into_consumer, inline_const_tensor)
-        limits = (disallow_if_then_else, require_injective, require_ordered, disallow_op or [])
-        self._native = _core.auto_inline(_core.InlineOptions(*ways, *limits))
+        options = _core.InlineOptions(
+            into_producer,
+            into_consumer,
+            inline_const_tensor,
+            disallow_if_then_else,
+            require_injective,
+            require_ordered,
+            disallow_op or [],
+        )
+        self._native = _core.auto_inline(options)
 
 
 class InlineConstantScalars(ScheduleRule):
