@@ -35,8 +35,20 @@ def main():
 
     start = time.monotonic()
     workers = min(len(os.sched_getaffinity(0)), 16)
-    paths = [] if any(Path(word.partition("::")[0]).exists() for word in rest) else ["tests/python/gpu"]
-    tests = [sys.executable, "-m", "pytest", "-q", "-rfEs", "--tb=short", f"-n{workers}", *paths, *rest]
+    paths = (
+        [] if any(Path(word.partition("::")[0]).exists() for word in rest) else ["tests/python/gpu"]
+    )
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-rfEs",
+        "--tb=short",
+        f"-n{workers}",
+        *paths,
+        *rest,
+    ]
     sections = {"Machine": capture(Path(tw.__file__).with_name("tilewright"), "doctor")[1]}
     with tempfile.TemporaryDirectory() as logs:
         if options.sanitizer:

@@ -38,7 +38,9 @@ def _fake_outputs(kernel: Kernel, args: Sequence[Any]) -> list[torch.Tensor]:
         for extent, size in zip(parameter.shape, arg.shape, strict=True):
             right = extent if isinstance(extent, int) else known.setdefault(extent, size)
             torch._check_value(size == right, lambda p=parameter: f"`{p.name}` must be {p}")
-    shapes = [[n if isinstance(n, int) else known.get(n) for n in out.shape] for out in outputs]
+    shapes: list[Any] = [
+        [n if isinstance(n, int) else known.get(n) for n in out.shape] for out in outputs
+    ]
     if any(size is None for shape in shapes for size in shape):
         # Solving for the symbols takes plain numbers, so the graph is made for these sizes alone.
         sizes = [[int(n) for n in arg.shape] if torch.is_tensor(arg) else arg for arg in args]
@@ -85,7 +87,7 @@ def _wiring(forward: Kernel, backward: Kernel) -> tuple[list[int], list[int]]:
     takes, gives = _sides(backward)
     sources = {parameter.name: i for i, parameter in enumerate(inputs + outputs)}
     first_gradient = len(sources)
-    targets = {}
+    targets: dict[str, int] = {}
     for prefix in ("d", "grad_"):
         sources = {prefix + it.name: first_gradient + i for i, it in enumerate(outputs)} | sources
         targets |= {prefix + it.name: i for i, it in enumerate(inputs) if it.is_array}
@@ -122,7 +124,9 @@ def as_torch_op(kernel: Kernel, name: str, backward: Kernel | None) -> Any:
         found = dict(zip(targets, results if len(targets) > 1 else [results], strict=True))
         for i, is_needed in enumerate(ctx.needs_input_grad):
             if is_needed and i not in found:
-                raise ArgumentError(f"the backward kernel of {name} gives no gradient for input {i}")
+                raise ArgumentError(
+                    f"the backward kernel of {name} gives no gradient for input {i}"
+                )
         return tuple(found.get(i) for i in range(ctx.input_count))
 
     def refuse(ctx: Any, *gradients: Any) -> None:

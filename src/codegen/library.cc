@@ -33,11 +33,12 @@ llvm::Constant* describe(llvm::Module& module, const CFunction& function) {
   };
   const llvm::StringRef sources(reinterpret_cast<const char*>(function.sources.data()),
                                 function.sources.size() * sizeof(runtime::SlotSource));
-  return global(llvm::ConstantStruct::getAnon({entry(function.run), entry(function.prepare), bytes(sources),
-                                               bytes(function.data), bytes(function.images),
-                                               builder.getInt64(function.images.size()),
-                                               builder.getInt64(function.features), null}),
-                false);
+  return global(
+      llvm::ConstantStruct::getAnon({entry(function.run), entry(function.prepare), bytes(sources),
+                                     bytes(function.data), bytes(function.images),
+                                     builder.getInt64(function.images.size()),
+                                     builder.getInt64(function.features), null}),
+      false);
 }
 
 void emit(llvm::Module& module, const CFunction& function) {
@@ -48,20 +49,22 @@ void emit(llvm::Module& module, const CFunction& function) {
                     : dtype == kFloat64 ? builder.getDoubleTy()
                                         : static_cast<llvm::Type*>(builder.getIntNTy(dtype.bits)));
   }
-  auto* wrapper = llvm::Function::Create(llvm::FunctionType::get(builder.getInt32Ty(), types, false),
-                                         llvm::Function::ExternalLinkage, function.name, module);
+  auto* wrapper =
+      llvm::Function::Create(llvm::FunctionType::get(builder.getInt32Ty(), types, false),
+                             llvm::Function::ExternalLinkage, function.name, module);
   builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", wrapper));
   llvm::Type* slot = builder.getInt64Ty();
   llvm::Value* slots = builder.CreateAlloca(slot, builder.getInt64(types.size() + 1));
   for (unsigned i = 0; i < types.size(); ++i) {
     const DType dtype = function.arguments[i];
-    llvm::Value* value = dtype.is_float() ? builder.CreateFPCast(wrapper->getArg(i), builder.getDoubleTy())
-                                          : builder.CreateIntCast(wrapper->getArg(i), slot, dtype.is_signed());
+    llvm::Value* value = dtype.is_float()
+                             ? builder.CreateFPCast(wrapper->getArg(i), builder.getDoubleTy())
+                             : builder.CreateIntCast(wrapper->getArg(i), slot, dtype.is_signed());
     builder.CreateStore(value, builder.CreateConstGEP1_64(slot, slots, i));
   }
-  const llvm::FunctionCallee runtime =
-      module.getOrInsertFunction(function.run.empty() ? "tilewright_call_cuda_1" : "tilewright_call_cpu_1",
-                                 builder.getInt32Ty(), builder.getPtrTy(), builder.getPtrTy());
+  const llvm::FunctionCallee runtime = module.getOrInsertFunction(
+      function.run.empty() ? "tilewright_call_cuda_1" : "tilewright_call_cpu_1",
+      builder.getInt32Ty(), builder.getPtrTy(), builder.getPtrTy());
   builder.CreateRet(builder.CreateCall(runtime, {describe(module, function), slots}));
 }
 
@@ -85,7 +88,8 @@ std::vector<ArchiveMember> read_archive(const std::string& bytes) {
 std::string write_archive(const std::vector<ArchiveMember>& members) {
   std::vector<llvm::NewArchiveMember> entries;
   entries.reserve(members.size());
-  for (const auto& [name, bytes] : members) entries.emplace_back(llvm::MemoryBufferRef(bytes, name));
+  for (const auto& [name, bytes] : members)
+    entries.emplace_back(llvm::MemoryBufferRef(bytes, name));
   return unwrapped(llvm::writeArchiveToBuffer(entries, llvm::SymtabWritingMode::NormalSymtab,
                                               llvm::object::Archive::K_GNU, true, false))
       ->getBuffer()

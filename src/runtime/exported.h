@@ -31,7 +31,7 @@ struct SlotSource {
 
 /// Generated code lays this out by position.
 struct Exported {
-  Entry run;      // These two are null for a GPU, whose code is in `images`.
+  Entry run;  // These two are null for a GPU, whose code is in `images`.
   Entry prepare;
   const SlotSource* sources;
   const std::byte* data;

@@ -30,12 +30,14 @@ void run_own_share(void* data) {
   const auto shares = std::min<int64_t>({loop.count, loop.services->team_size(), thread_count()});
   const int64_t share = loop.services->thread();
   if (share >= shares) return;
-  const Status status = run_share(loop.task, loop.closure, loop.services, start_of_share(share, shares, loop.count),
-                                  start_of_share(share + 1, shares, loop.count));
+  const Status status =
+      run_share(loop.task, loop.closure, loop.services, start_of_share(share, shares, loop.count),
+                start_of_share(share + 1, shares, loop.count));
   if (status != 0) loop.status = status;
 }
 
-Status parallel_for_on_team(Task task, const void* closure, const Services* services, int64_t count) {
+Status parallel_for_on_team(Task task, const void* closure, const Services* services,
+                            int64_t count) {
   if (count <= 1) return parallel_for(task, closure, services, count);
   Loop loop{task, closure, static_cast<const OpenMp*>(services), count};
   // A team of another size than the usual one would make it start or end threads.
@@ -53,7 +55,8 @@ const Services* openmp_services(const std::string& library) {
   };
   OpenMp found{*services()};
   found.parallel_for = parallel_for_on_team;
-  const bool has_all = find(found.parallel, "GOMP_parallel") && find(found.thread, "omp_get_thread_num") &&
+  const bool has_all = find(found.parallel, "GOMP_parallel") &&
+                       find(found.thread, "omp_get_thread_num") &&
                        find(found.team_size, "omp_get_num_threads");
   return has_all ? new OpenMp(found) : nullptr;
 }

@@ -22,7 +22,8 @@ constexpr int64_t start_of_share(int64_t share, int64_t shares, int64_t count) {
   return count / shares * share + count % shares * share / shares;
 }
 /// Runs some iterations, and pops any scratch memory that they leave.
-Status run_share(Task task, const void* closure, const Services* services, int64_t begin, int64_t end);
+Status run_share(Task task, const void* closure, const Services* services, int64_t begin,
+                 int64_t end);
 
 /// What generated code is called with.
 const Services* services();

@@ -78,7 +78,8 @@ Stmt under(std::vector<For> loops, Stmt body) {
 
 class BlockMaker {
  public:
-  BlockMaker(arith::Analyzer& analyzer, Block& root) : analyzer_(analyzer), temporaries_(root.allocations) {
+  BlockMaker(arith::Analyzer& analyzer, Block& root)
+      : analyzer_(analyzer), temporaries_(root.allocations) {
     for_each<Block>(root.body, [&](const Block& block) { ++names_[block.name]; });
   }
 
@@ -108,7 +109,8 @@ class BlockMaker {
     const Store* update = as_reduction(sum.body);
     if (!update) return {};
     size_t before = at;
-    while (before > 0 && !(parts[before - 1] && mentions(parts[before - 1], update->buffer))) --before;
+    while (before > 0 && !(parts[before - 1] && mentions(parts[before - 1], update->buffer)))
+      --before;
     if (before-- == 0) return {};
     const Nest start(parts[before], loops_);
     const auto* first = start.body.as<Store>();
@@ -123,7 +125,8 @@ class BlockMaker {
       const For* a = start.find(first->indices[axis]);
       const For* b = sum.find(update->indices[axis]);
       const bool are_paired = a && b && analyzer_.proves_equal(a->extent, b->extent) &&
-                              renamed.emplace(a->var, b->var).second && spatial.insert(b->var).second;
+                              renamed.emplace(a->var, b->var).second &&
+                              spatial.insert(b->var).second;
       if (!are_paired && !(as_int(first->indices[axis]) &&
                            as_int(first->indices[axis]) == as_int(update->indices[axis])))
         return {};
@@ -132,11 +135,12 @@ class BlockMaker {
     const auto has_terms = [&](const For& loop) {
       return spatial.contains(loop.var) || analyzer_.proves(gt(loop.extent, 0));
     };
-    if (!loops_.empty() || renamed.size() != start.loops.size() || spatial.size() == sum.loops.size() ||
-        !std::ranges::all_of(sum.loops, has_terms))
+    if (!loops_.empty() || renamed.size() != start.loops.size() ||
+        spatial.size() == sum.loops.size() || !std::ranges::all_of(sum.loops, has_terms))
       return {};
     parts[before] = {};
-    return store(update->buffer, update->indices, substitute(first->value, renamed), {}, first->span);
+    return store(update->buffer, update->indices, substitute(first->value, renamed), {},
+                 first->span);
   }
 
   /// A reduction that goes on from what its buffer holds becomes one from the identity, which can
@@ -144,7 +148,8 @@ class BlockMaker {
   Stmt sum_apart(const Stmt& stmt) {
     const Nest sum(stmt, loops_);
     const Store* write = as_reduction(sum.body);
-    if (!write || write->predicate || write->value.dtype().is_vector() || !loops_.empty()) return {};
+    if (!write || write->predicate || write->value.dtype().is_vector() || !loops_.empty())
+      return {};
     std::vector<For> spatial;
     std::vector<Expr> shape;
     std::vector<Expr> at;
@@ -153,7 +158,8 @@ class BlockMaker {
     for (const For& loop : sum.loops) {
       if (is_indexed_by(*write, loop.var)) {
         spatial.push_back(loop);
-        shape.push_back(analyzer_.proves(ge(loop.extent, 0)) ? loop.extent : maximum(loop.extent, 0));
+        shape.push_back(analyzer_.proves(ge(loop.extent, 0)) ? loop.extent
+                                                             : maximum(loop.extent, 0));
         at.push_back(loop.var);
         elements *= static_cast<double>(as_int(loop.extent).value_or(1));
       } else if (!analyzer_.proves(gt(loop.extent, 0))) {
@@ -161,7 +167,8 @@ class BlockMaker {
       }
     }
     const std::optional<int64_t> room = constant_size(write->buffer);
-    if (spatial.size() == sum.loops.size() || (room && elements > static_cast<double>(*room))) return {};
+    if (spatial.size() == sum.loops.size() || (room && elements > static_cast<double>(*room)))
+      return {};
     if (spatial.empty()) shape = {integer(1)}, at = {integer(0)};
 
     const arith::Update update = *arith::match_update(sum.body);
@@ -169,13 +176,17 @@ class BlockMaker {
         make_buffer(std::string(write->buffer->name) + "_part", write->buffer->dtype, shape));
     const Stmt terms = convert_one(under(sum.loops, update.rebuild({part}, at, update.terms)),
                                    store(part, at, update.identity[0]));
-    const Expr total = has_terms ? if_then_else(has_terms, load(part, at), update.identity[0]) : load(part, at);
-    return seq({terms, convert_one(under(spatial, update.rebuild({write->buffer}, write->indices, {total})), {})});
+    const Expr total =
+        has_terms ? if_then_else(has_terms, load(part, at), update.identity[0]) : load(part, at);
+    return seq(
+        {terms, convert_one(
+                    under(spatial, update.rebuild({write->buffer}, write->indices, {total})), {})});
   }
 
   Stmt convert_one(const Stmt& stmt, const Stmt& init) {
     const auto* found = stmt.as<For>();
-    if (!found || !is_regular(*found, loops_) || !is_int(found->min, 0)) return block_of(stmt, init);
+    if (!found || !is_regular(*found, loops_) || !is_int(found->min, 0))
+      return block_of(stmt, init);
     For loop = *found;
     levels_.push_back({Var(loop.var.name(), loop.var.dtype()), carried_buffers(analyzer_, loop)});
     loops_.push_back(loop);
@@ -198,9 +209,10 @@ class BlockMaker {
     for (size_t i = loops_.size(); i-- > 0;) {
       const For& loop = loops_[i];
       is_alone &= !loop.body.as<Seq>();
-      const IterKind kind = update && is_alone && !is_indexed_by(*update, loop.var) ? IterKind::kReduce
-                            : levels_[i].carried.empty()                            ? IterKind::kSpatial
-                                                                                    : IterKind::kOpaque;
+      const IterKind kind = update && is_alone && !is_indexed_by(*update, loop.var)
+                                ? IterKind::kReduce
+                            : levels_[i].carried.empty() ? IterKind::kSpatial
+                                                         : IterKind::kOpaque;
       levels_[i].must_stay |= kind == IterKind::kOpaque;
       const Var axis("v_" + loop.var.name(), loop.var.dtype());
       axes[loop.var] = axis;
@@ -247,7 +259,10 @@ void make_blocks(State& state, Text func_name) {
   Block root = root_of(func) ? *root_of(func) : Block{.name = "root", .body = func->body};
   if (!has_loose_store(root.body)) return;
   if (!is_analysable(root.body))
-    refuse("`{}` has a call with effects, an address, a view, a hint, a return or an assertion in a loop", func_name);
+    refuse(
+        "`{}` has a call with effects, an address, a view, a hint, a return or an assertion in a "
+        "loop",
+        func_name);
   arith::Analyzer analyzer(func);
   root.body = distribute_loops(analyzer, root.body, root.allocations);
   root.body = BlockMaker(analyzer, root).convert(root.body);

@@ -19,17 +19,20 @@ using Kind = runtime::SlotSource::Kind;
 /// Of C and C++, with the macros that their compilers and usual headers define.
 constexpr std::string_view kReserved =
     " EOF I NULL alignas alignof and asm auto bitand bitor bool break case catch char class compl "
-    "complex concept const consteval constexpr constinit continue decltype default delete do double "
+    "complex concept const consteval constexpr constinit continue decltype default delete do "
+    "double "
     "else enum errno explicit export extern false float for friend goto if inline int linux long "
     "main mutable namespace new noexcept not nullptr operator or private protected public register "
-    "requires restrict return short signed sizeof static struct switch template this throw true try "
+    "requires restrict return short signed sizeof static struct switch template this throw true "
+    "try "
     "typedef typeid typename typeof union unix unsigned using virtual void volatile while xor ";
 
 bool is_word_character(char c) { return c == '_' || (c > 0 && std::isalnum(c) != 0); }
 
 bool is_free_identifier(const std::string& name) {
-  return !name.empty() && std::ranges::all_of(name, is_word_character) && std::isalpha(name[0]) != 0 &&
-         !name.ends_with("_t") && !name.ends_with("_cast") && !name.starts_with("TILEWRIGHT_") &&
+  return !name.empty() && std::ranges::all_of(name, is_word_character) &&
+         std::isalpha(name[0]) != 0 && !name.ends_with("_t") && !name.ends_with("_cast") &&
+         !name.starts_with("TILEWRIGHT_") &&
          kReserved.find(" " + name + " ") == std::string_view::npos;
 }
 
@@ -38,7 +41,8 @@ std::string in_comment(std::string_view text) {
   std::string safe;
   for (const char c : text) {
     const char last = safe.empty() ? ' ' : safe.back();
-    if ((c == '/' && last == '*') || (c == '*' && last == '/') || (c == '?' && last == '?')) safe += ' ';
+    if ((c == '/' && last == '*') || (c == '*' && last == '/') || (c == '?' && last == '?'))
+      safe += ' ';
     safe += static_cast<unsigned char>(c) < ' ' || c == '\\' ? ' ' : c;
   }
   return safe;
@@ -47,18 +51,22 @@ std::string in_comment(std::string_view text) {
 std::string c_type(DType dtype) {
   if (dtype.is_handle()) return "void";
   if (dtype.is_bool()) return "bool";
-  if (dtype.is_float()) return dtype.bits == 16 ? "uint16_t" : dtype.bits == 32 ? "float" : "double";
+  if (dtype.is_float())
+    return dtype.bits == 16 ? "uint16_t" : dtype.bits == 32 ? "float" : "double";
   return dtype.element().name() + "_t";
 }
 
 bool mentions(const std::vector<Formula>& formulas, int64_t symbol) {
-  return std::ranges::any_of(formulas, [&](const Formula& formula) { return formula.mentions(symbol); });
+  return std::ranges::any_of(formulas,
+                             [&](const Formula& formula) { return formula.mentions(symbol); });
 }
 
 class Designer {
  public:
   Designer(const Kernel& kernel, CFunction& function)
-      : kernel_(kernel), signature_(kernel.signature()), function_(function),
+      : kernel_(kernel),
+        signature_(kernel.signature()),
+        function_(function),
         constants_(kernel.executable().constants()),
         fixed_(runtime::infer_symbols(signature_, constants_, 0)) {
     for (const Parameter& parameter : signature_.parameters) add_parameter(parameter);
@@ -72,15 +80,19 @@ class Designer {
     }
     for (const int64_t bytes : kernel.executable().image().prepared_bytes)
       function.sources.push_back({Kind::kPrepared, -1, bytes});
-    runtime::SlotSource& last = function.sources.emplace_back(runtime::SlotSource{Kind::kResult, -1, -1});
+    runtime::SlotSource& last =
+        function.sources.emplace_back(runtime::SlotSource{Kind::kResult, -1, -1});
     if (const DType result = signature_.result; !result.is_void()) {
       const DType wide = result.is_float() ? kFloat64 : result.is_signed() ? kInt64 : kUInt64;
-      last.argument = add_argument(kHandle, c_type(wide) + "*", "result", "Receives the result, unless it is null.");
+      last.argument = add_argument(kHandle, c_type(wide) + "*", "result",
+                                   "Receives the result, unless it is null.");
     }
     if (kernel.target().gpu)
-      last.value = add_argument(kHandle, "void*", "stream", "The cudaStream_t on which the work is queued.");
+      last.value =
+          add_argument(kHandle, "void*", "stream", "The cudaStream_t on which the work is queued.");
     if (function.sources.size() > runtime::kMaxExportedSlots)
-      fail(ErrorKind::kArgument, "an exported function may have up to {} parameters and symbols", runtime::kMaxExportedSlots);
+      fail(ErrorKind::kArgument, "an exported function may have up to {} parameters and symbols",
+           runtime::kMaxExportedSlots);
   }
 
   std::string header() const {
@@ -125,16 +137,18 @@ int {0}({11});
 
 #endif
 )",
-        function_.name, links, runtime::kOutOfMemory, runtime::kDeviceError, runtime::kWrongProcessor,
-        runtime::kBadArgument, in_comment(signature_.text()), in_comment(target.description()),
-        target.gpu ? "the current device's" : "the host's", notes_, assertions,
-        declarations_.empty() ? "void" : declarations_);
+        function_.name, links, runtime::kOutOfMemory, runtime::kDeviceError,
+        runtime::kWrongProcessor, runtime::kBadArgument, in_comment(signature_.text()),
+        in_comment(target.description()), target.gpu ? "the current device's" : "the host's",
+        notes_, assertions, declarations_.empty() ? "void" : declarations_);
   }
 
  private:
-  int64_t add_argument(DType dtype, const std::string& type, std::string name, const std::string& note) {
+  int64_t add_argument(DType dtype, const std::string& type, std::string name,
+                       const std::string& note) {
     std::ranges::replace_if(name, std::not_fn(is_word_character), '_');
-    if (name.empty() || std::isalpha(name[0]) == 0 || name.starts_with("TILEWRIGHT_")) name.insert(0, "x");
+    if (name.empty() || std::isalpha(name[0]) == 0 || name.starts_with("TILEWRIGHT_"))
+      name.insert(0, "x");
     while (!is_free_identifier(name) || !names_.insert(name).second) name += '_';
     declarations_ += fmt::format("{}{} {}", declarations_.empty() ? "" : ", ", type, name);
     notes_ += fmt::format("\n * @param {} {}", name, in_comment(note));
@@ -144,7 +158,8 @@ int {0}({11});
 
   std::string list_of(const std::vector<Formula>& formulas) const {
     std::string text;
-    for (const Formula& formula : formulas) text += (text.empty() ? "" : ", ") + signature_.text(formula);
+    for (const Formula& formula : formulas)
+      text += (text.empty() ? "" : ", ") + signature_.text(formula);
     return "[" + text + "]";
   }
 
@@ -158,14 +173,18 @@ int {0}({11});
       function_.sources.push_back({Kind::kConstant, -1, std::ssize(data) - offset});
       data.append(reinterpret_cast<const char*>(array.data()), array.bytes());
     } else if (parameter.is_array) {
-      const std::string note = fmt::format("{}: {}{}{}.", parameter.is_written ? "Written" : "Read", dtype.name(), list_of(parameter.shape),
-                                           parameter.strides.empty() ? "" : ", with strides " + list_of(parameter.strides));
+      const std::string note = fmt::format(
+          "{}: {}{}{}.", parameter.is_written ? "Written" : "Read", dtype.name(),
+          list_of(parameter.shape),
+          parameter.strides.empty() ? "" : ", with strides " + list_of(parameter.strides));
       const std::string type = (parameter.is_written ? "" : "const ") + c_type(dtype) + "*";
-      function_.sources.push_back({Kind::kArray, add_argument(kHandle, type, parameter.name, note), offset});
+      function_.sources.push_back(
+          {Kind::kArray, add_argument(kHandle, type, parameter.name, note), offset});
     } else {
       const DType passed = dtype.is_float() && dtype.bits == 16 ? kFloat32 : dtype;
       const std::string type = c_type(passed) + (dtype.is_handle() ? "*" : "");
-      function_.sources.push_back({Kind::kScalar, add_argument(passed, type, parameter.name, dtype.name() + ".")});
+      function_.sources.push_back(
+          {Kind::kScalar, add_argument(passed, type, parameter.name, dtype.name() + ".")});
     }
   }
 
@@ -180,13 +199,17 @@ int {0}({11});
       if (parameter.symbol == symbol) argument = function_.sources[i].argument;
       ++i;
     }
-    if (argument < 0 && !is_extent && !is_stride) return function_.sources.push_back({Kind::kFixed, -1, 0});
+    if (argument < 0 && !is_extent && !is_stride)
+      return function_.sources.push_back({Kind::kFixed, -1, 0});
     for (const Parameter& parameter : signature_.parameters) {
       if (parameter.offset.mentions(symbol))
-        fail(ErrorKind::kArgument, "cannot export `{}`, whose offset depends on `{}`", parameter.name, name);
+        fail(ErrorKind::kArgument, "cannot export `{}`, whose offset depends on `{}`",
+             parameter.name, name);
     }
     if (argument < 0)
-      argument = add_argument(kInt64, "int64_t", name, fmt::format("{}, up to {}.", is_extent ? "A size" : "A stride in elements", limit));
+      argument = add_argument(
+          kInt64, "int64_t", name,
+          fmt::format("{}, up to {}.", is_extent ? "A size" : "A stride in elements", limit));
     function_.sources.push_back({is_extent ? Kind::kExtent : Kind::kStride, argument, limit});
   }
 
@@ -204,9 +227,12 @@ int {0}({11});
 
 CInterface::CInterface(const Kernel& kernel, const std::string& name) : function{name} {
   if (!is_free_identifier(name))
-    fail(ErrorKind::kArgument, "the function is named after the file, and `{}` cannot name a C function", name);
-  if (static void* const maths = dlopen("libm.so.6", RTLD_LAZY); maths && dlsym(maths, name.c_str()))
-    fail(ErrorKind::kArgument, "the function is named after the file, and the C library already has `{}`", name);
+    fail(ErrorKind::kArgument,
+         "the function is named after the file, and `{}` cannot name a C function", name);
+  if (static void* const maths = dlopen("libm.so.6", RTLD_LAZY);
+      maths && dlsym(maths, name.c_str()))
+    fail(ErrorKind::kArgument,
+         "the function is named after the file, and the C library already has `{}`", name);
   header = Designer(kernel, function).header();
 }
 

@@ -78,7 +78,7 @@ class Tensor:
     ) -> None:
         self.device = device or cpu()
         self.shape = tuple(int(n) for n in shape) if isinstance(shape, Sequence) else (int(shape),)
-        self.dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+        self.dtype: str = dtype if isinstance(dtype, str) else np.dtype(dtype).name
         self._element, _, lanes = self.dtype.partition("x")
         extents = self.shape + ((int(lanes),) if lanes else ())
         self._array: Any

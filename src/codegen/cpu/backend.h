@@ -11,6 +11,7 @@ class Module;
 namespace tilewright::cpu {
 
 /// Compiles what `fill` puts in an empty module.
-std::string compile_module(const Target& target, CpuFormat format, FunctionRef<void(llvm::Module&)> fill);
+std::string compile_module(const Target& target, CpuFormat format,
+                           FunctionRef<void(llvm::Module&)> fill);
 
 }  // namespace tilewright::cpu

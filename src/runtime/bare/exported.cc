@@ -48,7 +48,8 @@ Status start(Exported& function, Slot* slots, int64_t count) {
     if (!held[i].memory) status = kOutOfMemory;
   }
   if (status == 0 && function.prepare) status = invoke(function.prepare, slots);
-  if (status == 0) function.state = std::memcpy(held[count - 1].memory, slots, count * sizeof(Slot));
+  if (status == 0)
+    function.state = std::memcpy(held[count - 1].memory, slots, count * sizeof(Slot));
   for (int64_t i = 0; status != 0 && i < count; ++i) held[i].release();
   return status;
 }
@@ -95,7 +96,8 @@ Status tilewright_call_cpu_1(Exported* function, const Slot* arguments) {
     if (status != 0) return status;
   }
   for (int64_t i = 0; i < result; ++i) {
-    if (function->sources[i].kind == Kind::kPrepared) slots[i] = static_cast<Slot*>(function->state.load())[i];
+    if (function->sources[i].kind == Kind::kPrepared)
+      slots[i] = static_cast<Slot*>(function->state.load())[i];
   }
   slots[result].integer = 0;
   const Status status = invoke(function->run, slots.data());

@@ -68,7 +68,8 @@ Allocation Allocation::of(int64_t bytes) {
 void Allocation::release() const { mapped > 0 ? void(munmap(base, mapped)) : std::free(base); }
 
 void* push_scratch(int64_t bytes) {
-  if (bytes < 0 || bytes > kMaxBytes || (scratch.depth == scratch.count && !add_block())) return nullptr;
+  if (bytes < 0 || bytes > kMaxBytes || (scratch.depth == scratch.count && !add_block()))
+    return nullptr;
   ScratchBlock& block = scratch.blocks[scratch.depth];
   if (!block.memory || block.bytes < bytes) {
     // Blocks start at different places in a page, so that they do not meet in the same cache sets.

@@ -19,7 +19,8 @@ using Path = std::array<char, 4096>;
 std::array<int64_t, 2> numbers_in(const Path& folder, const char* name) {
   Path path{};
   Path line{};
-  const bool fits = std::snprintf(path.data(), path.size(), "%s/%s", folder.data(), name) < std::ssize(path);
+  const bool fits =
+      std::snprintf(path.data(), path.size(), "%s/%s", folder.data(), name) < std::ssize(path);
   if (FILE* file = fits ? std::fopen(path.data(), "re") : nullptr) {
     std::fread(line.data(), 1, line.size() - 1, file);
     std::fclose(file);
@@ -70,7 +71,8 @@ std::optional<int> cgroup_quota(const char* membership, const char* root) {
     for (char* end = group + std::strlen(group); end; end = std::strrchr(group, '/')) {
       *end = '\0';
       Path folder{};
-      std::snprintf(folder.data(), folder.size(), "%s%s%s", root, is_version_2 ? "" : "/cpu", group);
+      std::snprintf(folder.data(), folder.size(), "%s%s%s", root, is_version_2 ? "" : "/cpu",
+                    group);
       const std::optional<int> quota = quota_in(folder);
       if (quota && (!tightest || quota < tightest)) tightest = quota;
     }

@@ -158,7 +158,8 @@ TEST(Processors, ReadQuotasOfBothCgroupVersions) {
   write("cpu/cpu.cfs_quota_us", "-1\n");
   write("cpu/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(cgroup_quota(write("self", "0::/pod/job\n").c_str(), root.c_str()), 3);
-  EXPECT_EQ(cgroup_quota(write("self", "3:cpuset:/pod\n2:cpu,cpuacct:/old\n").c_str(), root.c_str()), 2);
+  EXPECT_EQ(
+      cgroup_quota(write("self", "3:cpuset:/pod\n2:cpu,cpuacct:/old\n").c_str(), root.c_str()), 2);
   EXPECT_EQ(cgroup_quota(write("self", "1:cpu:/\n0::/\n").c_str(), root.c_str()), std::nullopt);
   std::filesystem::remove_all(root);
 }

@@ -216,7 +216,8 @@ def test_a_kernel_built_with_no_cuda_runs_in_another_process(tmp_path):
     build = f"""
 import numpy as np, tilewright as tw
 constants = {{"X": np.arange(256, dtype="float32")}}
-tw.compile(tw.script.from_source({AXPY!r}), "cuda", constants=constants).save({str(tmp_path / "k")!r})
+kernel = tw.compile(tw.script.from_source({AXPY!r}), "cuda", constants=constants)
+kernel.save({str(tmp_path / "k")!r})
 """
     hidden = {"TILEWRIGHT_CUDA": None, "CUDA_VISIBLE_DEVICES": "", "TILEWRIGHT_NVRTC": tmp_path}
     done = run(sys.executable, "-c", build, **hidden)

@@ -1,5 +1,6 @@
 """Plain loops, einsum, new outputs and C libraries, on a GPU."""
 
+import ctypes
 import shutil
 import subprocess
 from pathlib import Path
@@ -58,29 +59,36 @@ def test_frameworks_get_their_own_arrays(package):
         assert axpy(2.0, module.tensor(X).cuda()).tolist() == (X * 2 + 1).tolist()
 
 
+@pytest.mark.device
+def test_an_exported_shared_library(tmp_path):
+    torch = pytest.importorskip("torch")
+    kernel = tw.compile(from_source(AXPY), "cuda", constants={"X": X})
+    axpy = ctypes.CDLL(kernel.export(tmp_path / "axpy")[-1]).axpy
+    axpy.argtypes = [ctypes.c_float, ctypes.c_void_p, ctypes.c_void_p]
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        y = torch.zeros(257, device="cuda")
+        for part in (y[:256], y[1:]):
+            assert axpy(3, part.data_ptr(), stream.cuda_stream) == 0
+            assert part.tolist() == (X * 3 + 1).tolist()
+
+
+@pytest.mark.simulator
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
-def test_a_program_calls_an_exported_kernel(tmp_path, monkeypatch):
+def test_an_exported_static_library(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    tw.compile(from_source(AXPY), "cuda", constants={"X": X}).export("axpy")
-    # The library's own arrays serve on the simulator too, where `cudaMalloc` would not.
+    tw.compile(from_source(AXPY), "cuda", constants={"X": X}).export("axpy", shared=False)
     Path("main.cc").write_text(r"""
 #include <cstdio>
-#include <memory>
 #include "axpy.h"
-#include "tilewright/runtime/cuda/device.h"
+namespace tilewright::simulator { float* allocate(int64_t bytes); }
 int main() {
-  auto& device = tilewright::runtime::cuda::device();
-  const auto memory = device.allocate(257 * 4);
-  for (const int shift : {0, 1}) {
-    float* y = reinterpret_cast<float*>(memory.get()) + shift;
-    float last = 0;
-    std::printf("%d ", axpy(3 + shift, y, nullptr));
-    device.synchronize();
-    device.copy(reinterpret_cast<std::byte*>(&last), reinterpret_cast<std::byte*>(y + 255), 4);
-    std::printf("%g ", last);
+  float* y = tilewright::simulator::allocate(257 * 4);
+  for (int shift = 0; shift < 2; ++shift) {
+    const int status = axpy(3 + shift, y + shift, nullptr);
+    std::printf("%d %g ", status, y[255 + shift]);
   }
+  std::printf("%d", axpy(1, y + 4, nullptr));
 }
 """)
-    Path("tilewright").symlink_to(Path(__file__).parents[3] / "src")
-    subprocess.run(["c++", "-std=c++20", "-I.", "main.cc", "libaxpy.a"], check=True)
-    assert subprocess.check_output("./a.out").split() == [b"0", b"466", b"0", b"621"]
+    subprocess.run(["c++", "main.cc", "libaxpy.a"], check=True)
+    assert subprocess.check_output("./a.out").split() == [b"0", b"466", b"0", b"621", b"-2"]
