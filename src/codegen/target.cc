@@ -123,7 +123,7 @@ Target Target::host() {
 Target Target::parse(std::string_view text) {
   Options options =
       llvm::StringRef(text).ltrim().starts_with("{") ? read_json(text) : read_flags(text);
-  std::string kind = options[options.contains("tag") ? "tag" : "kind"];
+  std::string kind = options[options["tag"].empty() ? "kind" : "tag"];
   if (kind == "aws/cpu/c5.9xlarge") {
     kind = "llvm";
     options.merge(read_flags("llvm -mcpu=skylake-avx512 -num-cores=18"));

@@ -34,7 +34,8 @@ Module stored_form(const Module& module, const std::string& entry) {
   add_callees(module, found->second, kept);
   FunctionFields fields = *found->second;
   fields.name = stored_name(module, entry);
-  fields.attributes.erase("global_symbol");
+  for (const char* key : {"global_symbol", "tir.noalias", "tirx.noalias"})
+    fields.attributes.erase(key);
   kept.functions[fields.name] = PrimFunc(fields);
   return kept;
 }

@@ -6,8 +6,8 @@
 
 namespace tilewright {
 
-/// A function and those that it calls, as a database knows them: without the name that it is
-/// exported under, and called "main".
+/// A function and those that it calls, as a database knows them: called "main", and without the
+/// attributes that no schedule depends on.
 Module stored_form(const Module& module, const std::string& entry);
 
 /// Translates traces between the caller's names and those of the stored program.

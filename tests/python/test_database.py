@@ -66,6 +66,7 @@ def test_names_do_not_matter(tmp_path):
     plant()
     text = MATMUL.script().replace("C[", "Out[").replace("C:", "Out:").replace('"C"', '"it\'s"')
     renamed = tw.script.from_source(text).with_attr("global_symbol", "other")
+    renamed = renamed.without_attr("tirx.noalias")
     kernel = tw.compile(tw.IRModule({"other": renamed}))
     assert planted(kernel) and "Out_local" in kernel.trace
 
@@ -215,9 +216,7 @@ def test_importing_tvms_records(tmp_path):
             ["Split", ["l1", "None", 5], [1], ["l4", "l5"]],
         ]
         arguments = [["TENSOR", "float32", list(each)] for each in (shape, (32, 40), (24, 40))]
-        return json.dumps(
-            [0, [[steps, []], [seconds], {"kind": "llvm", "keys": ["cpu"]}, arguments]]
-        )
+        return json.dumps([0, [[steps, []], [seconds], {"kind": "llvm", "tag": ""}, arguments]])
 
     records, program = tmp_path / "database_tuning_record.json", tmp_path / "matmul.py"
     program.write_text(MATMUL.script())
