@@ -7,7 +7,6 @@ import argparse
 import math
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -68,31 +67,44 @@ def graph_of(run: Callable[..., Any], sets: list[list[Any]]) -> Callable[[int], 
     return replay
 
 
-def race(contenders: dict[str, Callable[..., Any]], sets: list[list[Any]]) -> dict[str, float]:
-    graphs = {name: graph_of(run, sets) for name, run in contenders.items()}
-    times = {name: math.ceil(ROUND_SECONDS / len(sets) / run(1)) for name, run in graphs.items()}
+def race(contenders: dict[str, tuple[Callable[..., Any], list[Any]]]) -> dict[str, float]:
+    """Each contender is a function, and the sets of arguments that it goes through."""
+    graphs = {name: graph_of(run, sets) for name, (run, sets) in contenders.items()}
+    times = {
+        name: math.ceil(ROUND_SECONDS / len(sets) / graphs[name](1))
+        for name, (_, sets) in contenders.items()
+    }
     rounds = [{name: run(times[name]) for name, run in graphs.items()} for _ in range(ROUNDS)]
     return {name: statistics.median(each[name] for each in rounds) for name in graphs}
 
 
 def copy_bandwidth() -> float:
-    sets = [[torch.randn(1 << 28, device="cuda"), torch.empty(1 << 28, device="cuda")]]
-    return 2 * sets[0][0].nbytes / race({"copy": lambda x, y: y.copy_(x)}, sets)["copy"]
+    """The faster of the copy engine and a kernel, in bytes read and written."""
+    sets = [[torch.randn(1 << 27, device="cuda"), torch.empty(1 << 27, device="cuda")]]
+    times = race(
+        {
+            "engine": (lambda x, y: y.copy_(x), sets),
+            "kernel": (lambda x, y: torch.neg(x, out=y), sets),
+        }
+    )
+    return 2 * sets[0][0].nbytes / min(times.values())
 
 
 def run_case(name: str, case: Case, args: argparse.Namespace, bandwidth: float) -> dict[str, float]:
     """Prints the case's row, and returns our ratios to each peer."""
     func = tw.te.create_prim_func(list(case.tensors))
     start = time.perf_counter()
-    kernels = {"untuned": tw.compile(func, "cuda")}
+    kernels = {"untuned": tw.compile(func, "cuda", database=False)}
     compile_seconds = time.perf_counter() - start
     kernels["tuned"] = kernels["untuned"]
     if args.seconds > 0:
-        kernels["tuned"] = tw.tune(func, "cuda", seconds=args.seconds, progress=False)
+        kernels["tuned"] = tw.tune(
+            func, "cuda", seconds=args.seconds, database=False, progress=False
+        )
 
     sets = argument_sets(case)
     *inputs, output = sets[0]
-    expected = case.peer(*(array.double() for array in inputs))
+    expected = case.peer(*case.pack(*(array.double() for array in inputs)))
     for key, kernel in kernels.items():
         output.fill_(math.nan if output.is_floating_point() else -1)
         kernel(*sets[0])
@@ -102,8 +114,10 @@ def run_case(name: str, case: Case, args: argparse.Namespace, bandwidth: float) 
     peers = {"PyTorch": case.library or case.peer}
     if case.compiles and not args.eager_only:
         peers["torch.compile"] = torch.compile(case.peer, dynamic=False)
+    packed = [case.pack(*arrays[:-1]) for arrays in sets]
     times = race(
-        {**kernels, **{key: lambda *a, f=peer: f(*a[:-1]) for key, peer in peers.items()}}, sets
+        {key: (kernel, sets) for key, kernel in kernels.items()}
+        | {key: (peer, packed) for key, peer in peers.items()}
     )
     ratios = {key: times[key] / times["tuned"] for key in peers}
     ratios["copy"] = sum(array.nbytes for array in sets[0]) / bandwidth / times["tuned"]
@@ -160,6 +174,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:  # Stored results must not stand in for picks.
-        os.environ["TILEWRIGHT_DB"] = f"{folder}/tuning.db"
-        main()
+    os.environ["TILEWRIGHT_CACHE"] = "off"
+    main()

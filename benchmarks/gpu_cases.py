@@ -19,6 +19,8 @@ class Case:
     peer: Callable[..., Any]
     scale: float = 1  # Of the random inputs.
     compiles: bool = False  # Whether `torch.compile` races too.
+    # Brings the inputs into the form that `peer` takes, ahead of the race.
+    pack: Callable[..., Any] = lambda *inputs: inputs
     library: Callable[..., Any] | None = None  # PyTorch's own fused operator.
 
 
@@ -142,11 +144,14 @@ def inverted_residual() -> Case:
 
     def peer(x: Any, up: Any, each: Any, down: Any) -> Any:
         y = functional.relu6(functional.conv2d(first(x), up[..., None, None]))
-        y = functional.relu6(functional.conv2d(y, each.permute(2, 3, 0, 1), padding=1, groups=144))
+        y = functional.relu6(functional.conv2d(y, each, padding=1, groups=144))
         return last(functional.conv2d(y, down[..., None, None])) + x
 
     return fused(
-        (x, up, each, down, ops.add(pointwise(relu6(mixed), down), wide(x))), peer, scale=0.5
+        (x, up, each, down, ops.add(pointwise(relu6(mixed), down), wide(x))),
+        peer,
+        scale=0.5,
+        pack=lambda x, up, each, down: (x, up, filters(each.permute(2, 3, 0, 1)), down),
     )
 
 
@@ -187,26 +192,71 @@ def streaming(shapes: Any, dtype: str, build: Callable[..., Any], peer: Callable
     return Case((*inputs, ops.cast(build(*map(wide, inputs)), dtype)), peer)
 
 
+def filters(w: Any) -> Any:
+    """Weights as cuDNN likes them: with axes O, I and then the window, and I last in memory."""
+    return first(last(w).contiguous())
+
+
 def operator(build: Callable[..., Any], *args: int, **geometry: int) -> Case:
     tensors = build(*args, **geometry)
-    rank = len(tensors[0].shape) - 2
-    convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[rank - 1]
+    convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[len(tensors[0].shape) - 3]
+    arrange = torch.Tensor.contiguous if convolve is functional.conv1d else lambda x: x
     return Case(
-        tensors, lambda x, w: last(convolve(first(x), w.movedim((-1, -2), (0, 1)), **geometry))
+        tensors,
+        lambda x, w: last(convolve(x, w, **geometry)),
+        pack=lambda x, w: (arrange(first(x)), arrange(filters(w.movedim((-1, -2), (0, 1))))),
     )
 
 
-def conv_bn_relu(x: Any, w: Any, bias: Any, offset: Any, scale: Any) -> Any:
-    y = functional.conv2d(first(x), w.permute(3, 2, 0, 1), bias, stride=2, padding=3)
-    return torch.addcmul(offset, last(y), scale).relu_()
-
-
-def capsule(x: Any, w: Any) -> Any:
-    data = x[0].permute(2, 3, 4, 0, 1).reshape(4, 128, 16, 16)
-    y = functional.conv2d(
-        data, w.permute(3, 5, 2, 4, 0, 1).reshape(128, 128, 3, 3), stride=2, padding=1
+def depthwise(tensors: Any, order: tuple[int, ...]) -> Case:
+    return Case(
+        tensors,
+        lambda x, w: last(functional.conv2d(first(x), w, padding=1, groups=len(w))),
+        pack=lambda x, w: (x, filters(w.permute(order))),
     )
-    return y.permute(2, 3, 0, 1).reshape(1, 8, 8, 4, 4, 32)
+
+
+def wide_depthwise() -> Case:
+    x, w = half((64, 112, 112, 128), "X"), half((3, 3, 128, 1), "W")
+    y = ops.depthwise_conv(x, w, 1, 1, data_layout="NHWC", out_dtype="float32")
+    return depthwise((x, w, ops.cast(y, "float16")), (2, 3, 0, 1))
+
+
+def conv_bn_relu() -> Case:
+    return Case(
+        workloads.conv2d_nhwc_bn_relu(1, 224, 224, 3, 64, 7, 2, 3),
+        lambda x, w, bias: last(functional.conv2d(first(x), w, bias, stride=2, padding=3).relu_()),
+        pack=lambda x, w, bias, offset, scale: (
+            x,
+            filters((w * scale).permute(3, 2, 0, 1)),
+            bias * scale + offset,
+        ),
+    )
+
+
+def capsule() -> Case:
+    """A convolution, once one capsule axis is a batch and the other joins the channels."""
+
+    def peer(x: Any, w: Any) -> Any:
+        y = functional.conv2d(x, w, stride=2, padding=1)
+        return y.permute(2, 3, 0, 1).unflatten(3, (4, 32))[None]
+
+    return Case(
+        workloads.conv2d_capsule_nhwijc(1, 16, 16, 32, 32, 3, 2, 1),
+        peer,
+        pack=lambda x, w: (
+            filters(x[0].permute(2, 3, 4, 0, 1).reshape(4, 128, 16, 16)),
+            filters(w.permute(3, 5, 2, 4, 0, 1).reshape(128, 128, 3, 3)),
+        ),
+    )
+
+
+def transposed_conv() -> Case:
+    return Case(
+        workloads.conv2d_transpose_nhwc(1, 4, 4, 512, 256, 4, 2, 1),
+        lambda x, w: last(functional.conv_transpose2d(first(x), w, stride=2, padding=1)),
+        pack=lambda x, w: (x, filters(w.permute(2, 3, 0, 1))),
+    )
 
 
 SIZES = [
@@ -270,15 +320,7 @@ SUITES: dict[str, Suite] = {
         "transpose": partial(
             streaming, [LARGE], "float16", ops.transpose, lambda a: a.T.contiguous()
         ),
-        "depthwise 3×3": partial(
-            streaming,
-            [(64, 112, 112, 128), (3, 3, 128, 1)],
-            "float16",
-            lambda x, w: ops.depthwise_conv(x, w, 1, 1, data_layout="NHWC"),
-            lambda x, w: last(
-                functional.conv2d(first(x), w.permute(2, 3, 0, 1), padding=1, groups=128)
-            ),
-        ),
+        "depthwise 3×3": wide_depthwise,
     },
     "fused": {
         "dense and GELU": dense_gelu,
@@ -296,15 +338,10 @@ SUITES: dict[str, Suite] = {
         "C3D": partial(
             operator, workloads.conv3d_ndhwc, 1, 16, 224, 224, 3, 64, 7, stride=2, padding=3
         ),
-        "CAP": lambda: Case(workloads.conv2d_capsule_nhwijc(1, 16, 16, 32, 32, 3, 2, 1), capsule),
-        "CBR": lambda: Case(
-            workloads.conv2d_nhwc_bn_relu(1, 224, 224, 3, 64, 7, 2, 3), conv_bn_relu
-        ),
-        "DEP": lambda: Case(
-            workloads.depthwise_conv2d_nhwc(1, 112, 112, 32, 3, 1, 1),
-            lambda x, w: last(
-                functional.conv2d(first(x), first(w).transpose(0, 1), padding=1, groups=32)
-            ),
+        "CAP": capsule,
+        "CBR": conv_bn_relu,
+        "DEP": lambda: depthwise(
+            workloads.depthwise_conv2d_nhwc(1, 112, 112, 32, 3, 1, 1), (3, 0, 1, 2)
         ),
         "DIL": partial(
             operator, workloads.conv2d_nhwc, 1, 224, 224, 3, 64, 7, stride=2, padding=3, dilation=2
@@ -317,12 +354,7 @@ SUITES: dict[str, Suite] = {
             workloads.norm_bmn(1, 256, 256), lambda x: torch.linalg.vector_norm(x, dim=(1, 2))
         ),
         "SFM": lambda: Case(workloads.softmax_mn(256, 256), lambda x: x.softmax(1)),
-        "T2D": lambda: Case(
-            workloads.conv2d_transpose_nhwc(1, 4, 4, 512, 256, 4, 2, 1),
-            lambda x, w: last(
-                functional.conv_transpose2d(first(x), w.permute(2, 3, 0, 1), stride=2, padding=1)
-            ),
-        ),
+        "T2D": transposed_conv,
         "TBG": lambda: Case(
             workloads.transpose_batch_matmul(1, 128, 12, 64),
             lambda q, v: (q[0].permute(1, 0, 2) @ v[0].permute(1, 2, 0))[None],

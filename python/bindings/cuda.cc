@@ -146,6 +146,7 @@ void bind_cuda(nb::module_& module) {
       .def_ro("stack", &cuda::Resources::stack)
       .def_ro("spill_stores", &cuda::Resources::spill_stores)
       .def_ro("spill_loads", &cuda::Resources::spill_loads)
+      .def_ro("is_serialised", &cuda::Resources::is_serialised)
       .def("__repr__", &cuda::Resources::text);
   bind_array(module);
   cuda::set_simulator_poll(check_signals);

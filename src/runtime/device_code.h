@@ -19,6 +19,8 @@ struct DeviceKernel {
   std::string name;
   /// Scalars, kHandle for a device pointer, or kTensorMap.
   std::vector<DType> parameters;
+  /// Whether it may start before the kernel ahead of it has ended, since it waits for that itself.
+  bool starts_early = false;
 };
 
 struct DeviceCode {

@@ -38,8 +38,8 @@ void transfer(Wire& wire, Signature& signature) {
 }
 template <class Wire>
 void transfer(Wire& wire, DeviceKernel& kernel) {
-  auto& [name, parameters] = kernel;
-  wire(name, parameters);
+  auto& [name, parameters, starts_early] = kernel;
+  wire(name, parameters, starts_early);
 }
 template <class Wire>
 void transfer(Wire& wire, DeviceCode& code) {

@@ -217,7 +217,7 @@ Code Emitter::emit_cast(const Expr& value, DType to) {
 }
 
 bool Emitter::is_harmless(const Expr& expr) {
-  bool harmless = !expr.has_effects() && !expr.dtype().is_vector();
+  bool harmless = !expr.has_effects();
   for_each<Load>(expr, [&](const Load& read) {
     const Expr& at = read.indices[0];
     harmless = harmless && read.buffer->scope == "local" && !at.reads_memory() &&

@@ -49,7 +49,7 @@ runtime::DeviceCode Emitter::emit_program() {
   runtime::DeviceCode code;
   for (const GpuKernel& kernel : lowered_.kernels) claim_externs(kernel.body);
   for (const GpuKernel& kernel : lowered_.kernels)
-    code.kernels.push_back({names_.fresh(kernel.name)});
+    code.kernels.push_back({names_.fresh(kernel.name), {}, kernel.starts_early});
   for (const auto& [name, func] : lowered_.device_functions.functions) {
     claim_externs(func->body);
     functions_[name] = names_.fresh(name);

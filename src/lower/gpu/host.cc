@@ -173,7 +173,8 @@ class Splitter : public passes::ScopedMutator {
       are_distinct = are_distinct && distinct_.contains(var);
       if (!kernel.exchanged.contains(var)) kernel.exclusive.insert(var);
     }
-    if (!are_distinct) kernel.exclusive.clear();
+    // The CUDA compiler may move a load from a restricted pointer ahead of any wait.
+    if (!are_distinct || kernel.starts_early) kernel.exclusive.clear();
     kernel.host_steps.emplace_back(Evaluate{request(DeviceRequest::kLaunch, std::move(slots))});
     job_.lowered.kernels.push_back(kernel);
     return passes::with_bindings(kernel.host_bindings, seq(kernel.host_steps));

@@ -225,8 +225,9 @@ void precompile(DeviceCode& code) {
 
 std::string Resources::text() const {
   return fmt::format(
-      "{}: {} registers, {} bytes of static shared memory, {} of stack, {} of spills", kernel,
-      registers, static_shared, stack, spill_stores + spill_loads);
+      "{}: {} registers, {} bytes of static shared memory, {} of stack, {} of spills{}", kernel,
+      registers, static_shared, stack, spill_stores + spill_loads,
+      is_serialised ? ", and serialised wgmma" : "");
 }
 
 std::vector<Resources> resources_of(const DeviceCode& code) {
@@ -245,6 +246,8 @@ std::vector<Resources> resources_of(const DeviceCode& code) {
                    number_before(part, " bytes smem"), number_before(part, " bytes stack frame"),
                    number_before(part, " bytes spill stores"),
                    number_before(part, " bytes spill loads")});
+    for (size_t note = 0; (note = log.find("are serialized", note + 1)) != std::string::npos;)
+      all.back().is_serialised |= log.find("'" + kernel.name + "'", note) < log.find('\n', note);
   }
   return all;
 }

@@ -28,6 +28,7 @@ struct Resources {
   int64_t stack = 0;
   int64_t spill_stores = 0;
   int64_t spill_loads = 0;
+  bool is_serialised = false;  // Whether its wgmma instructions could not be left to overlap.
 
   std::string text() const;
 };

@@ -85,6 +85,7 @@ class RealProgram : public Program {
     for (size_t i = 0; i < kernels_.size(); ++i) {
       Kernel& kernel = kernels_[i];
       kernel.action = "launch " + code.kernels[i].name;
+      kernel.starts_early = code.kernels[i].starts_early;
       check(driver().cuModuleGetFunction(&kernel.function, module, code.kernels[i].name.c_str()),
             "find a kernel in its module");
       int limit = 0;
@@ -97,12 +98,13 @@ class RealProgram : public Program {
   void launch(size_t position, const Launch& launch, Stream stream) const override {
     const Current current(context_);
     const Kernel& kernel = kernels_[position];
-    const auto &grid = launch.grid, &block = launch.block;
+
     const int64_t shared = launch.dynamic_shared_bytes;
     if (shared > kernel.granted) grant(kernel, static_cast<int>(shared));
-    check(driver().cuLaunchKernel(kernel.function, grid[0], grid[1], grid[2], block[0], block[1],
-                                  block[2], static_cast<unsigned>(shared), stream,
-                                  launch.parameters, nullptr),
+    static constexpr EarlyStart kEarlyStart;
+    const LaunchConfig config{launch.grid, launch.block, static_cast<unsigned>(shared),
+                              stream,      &kEarlyStart, kernel.starts_early ? 1U : 0U};
+    check(driver().cuLaunchKernelEx(&config, kernel.function, launch.parameters, nullptr),
           kernel.action.c_str());
   }
 
@@ -110,6 +112,7 @@ class RealProgram : public Program {
   struct Kernel {
     Handle function = nullptr;
     std::string action;
+    bool starts_early = false;
     mutable std::atomic<int> granted = 0;  // The most dynamic shared memory that it may use.
   };
 

@@ -224,6 +224,33 @@ def test_the_rows_of_a_product_are_reduced_in_its_kernel(target, m, n, k):
     np.testing.assert_array_equal(furthest, gaps.max(1))
 
 
+@pytest.mark.parametrize("target", [HOPPER, AMPERE])
+@pytest.mark.parametrize("dtype, sums", [("float16", "float32"), ("int8", "int32")])
+def test_factors_that_come_in_small_pieces_are_gathered_first(target, dtype, sums):
+    tensors = product(257, 321, 1001, dtype, sums)
+    a, b, c = data_for(tensors)
+    kernel = tw.compile(te.create_prim_func(list(tensors)), target, constants={"B": b})
+    assert INSTRUCTION[target] in kernel.source()
+    on_gpu.call(kernel, a, c)
+    np.testing.assert_array_equal(c, multiplied(a, b))
+
+
+@pytest.mark.parametrize("target", [HOPPER, AMPERE])
+@pytest.mark.parametrize(
+    "shape", [(2048, 2048, 2048), (4096, 1000, 777), (16, 4096, 4096), (8192, 256, 64)]
+)
+@pytest.mark.parametrize(
+    "dtype, sums", [("bfloat16", "float32"), ("int8", "int32"), ("float32", "float32")]
+)
+def test_the_assembler_neither_spills_nor_serialises(target, shape, dtype, sums):
+    a, b, c = product(*shape, dtype, sums, (False, True))
+    if dtype == "float32":
+        c = ops.dense(ops.tf32(a), ops.tf32(b))
+    kernel = tw.compile(te.create_prim_func([a, b, c]), target)
+    assert [each.spill_stores for each in kernel.resources() if each.spill_stores] == []
+    assert not any(each.is_serialised for each in kernel.resources())
+
+
 @pytest.mark.parametrize(
     "change, reason",
     [

@@ -111,6 +111,8 @@ class TileLowering {
   Roles lower_iteration(const For& loop, const Expr& step, Stmt& after);
   Stmt lower_nest(const TileNest& nest);
   bool has_roles() const;
+  /// What each thread starts with, if there are warps that copy.
+  int64_t launch_registers() const;
   void share_registers();
   Stmt arrive(const Buffer& barriers, const Expr& slot) const;
 

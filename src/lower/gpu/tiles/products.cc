@@ -12,6 +12,7 @@ namespace {
 /// Every instruction goes this far along the sum.
 constexpr int64_t kStepBytes = 32;
 constexpr int64_t kMaxWarpgroupColumns = 256;
+constexpr int64_t kOtherRegisters = 30;
 constexpr int kFirstMatrixCapability = 80;
 
 /// `expr` without the conversions round it that keep every value.
@@ -136,7 +137,8 @@ Stmt TileLowering::multiply_in_warps(const Product& product) {
   const auto& [sums, factors, k, depth] = product;
   const DType dtype = factors[0].buffer->dtype;
   const int64_t step = kStepBytes / dtype.bytes();
-  const int64_t held = kChunkBytes / dtype.bytes();  // The elements in four registers.
+  const DType word = dtype.bits == 32 ? kUInt32 : dtype;  // TF32 factors are untyped.
+  const int64_t held = kChunkBytes / dtype.bytes();       // The elements in four registers.
   const Expr quarter = floordiv(lane_, 8);
 
   // Loads four matrices of 8 rows by 16 bytes. Each lane names one row.
@@ -159,8 +161,8 @@ Stmt TileLowering::multiply_in_warps(const Product& product) {
   const auto in_registers = fragments_.find(factors[0].buffer);
   const bool is_held = in_registers != fragments_.end();
   const Buffer a = is_held ? in_registers->second.registers
-                           : make_buffer("a", dtype, {wide(product.sums.slabs * held)}, "local");
-  const Buffer b = make_buffer("b", factors[1].buffer->dtype, {wide(held)}, "local");
+                           : make_buffer("a", word, {wide(product.sums.slabs * held)}, "local");
+  const Buffer b = make_buffer("b", word, {wide(held)}, "local");
   const int64_t steps = depth / step;
   const Fragment& out = sums;
   const std::array<Load, 2>& in = factors;
@@ -231,7 +233,10 @@ Stmt TileLowering::start_warpgroup_product(const Product& product) {
   };
 
   const int64_t unit = is_across[1] ? shared_.at(product.factors[1].buffer).panel : kSlabRows;
-  int64_t width = std::min(sums.columns, kMaxWarpgroupColumns) / unit * unit;
+  // The assembler wants each instruction to fit in the registers that a thread starts with.
+  const int64_t most =
+      std::min({sums.columns, kMaxWarpgroupColumns, 2 * (launch_registers() - kOtherRegisters)});
+  int64_t width = std::max(most / unit * unit, unit);
   while (sums.columns % width != 0) width -= unit;
   std::string text = fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} $0, $1, $2, 1",
                                  width, step, ptx_type(sums.registers->dtype), factor_type(dtype),

@@ -13,6 +13,7 @@ namespace tilewright::gpu {
 namespace {
 
 constexpr int64_t kMostRegisters = 240;
+constexpr int64_t kUnit = 8;  // In which registers are handed out.
 
 Operand barrier_at(const Buffer& barriers, const Expr& slot) {
   return shared_address(barriers, slot, Use::kUpdate);
@@ -281,7 +282,10 @@ void TileLowering::run() {
         guarded(copies_by_thread_ ? Expr() : eq(copier_, 0), over_tiles(roles.producer));
     setup_.push_back(instruction("publish_barriers", "fence.mbarrier_init.release.cluster;"));
     kernel_.opening = seq({guarded(eq(thread_, 0), seq(setup_)),
-                           kernel_.cluster > 1 ? cluster_barrier() : barrier()});
+                           kernel_.cluster > 1 ? cluster_barrier() : barrier(),
+                           instruction("follow_last_kernel",
+                                       "griddepcontrol.wait; griddepcontrol.launch_dependents;")});
+    kernel_.starts_early = true;  // Its launch and its setup overlap the end of the last kernel.
     share_registers();
   } else {
     kernel_.cluster = 1;
@@ -293,13 +297,16 @@ void TileLowering::run() {
   }
 }
 
+int64_t TileLowering::launch_registers() const {
+  return kernel_.gpu.registers_per_multiprocessor / std::max(kernel_.resident_blocks, 1) /
+         (workers_ + kWarpGroup) / kUnit * kUnit;
+}
+
 /// A launch gives all threads the same number, and the warps that copy hand most of theirs over.
 void TileLowering::share_registers() {
-  constexpr int64_t kUnit = 8;
   kernel_.resident_blocks = std::max(kernel_.resident_blocks, 1);
   const int64_t groups = workers_ / kWarpGroup;
-  const int64_t each = kernel_.gpu.registers_per_multiprocessor / kernel_.resident_blocks /
-                       (workers_ + kWarpGroup) / kUnit * kUnit;
+  const int64_t each = launch_registers();
   const int64_t kept = copies_by_thread_ ? kCopierRegisters : kIssuerRegisters;
   const int64_t raised =
       std::min(kMostRegisters, (each * (groups + 1) - kept) / groups / kUnit * kUnit);

@@ -32,6 +32,8 @@ struct MatrixPlan {
   int64_t output_buffers = 0;
   int64_t group = 1;   // The rows of tiles that blocks go down before they move across.
   int64_t splits = 1;  // Of K, among blocks.
+  /// Whether a kernel of its own first gathers each side's factor into a plain, padded matrix.
+  std::array<bool, 2> gathers{};
   double cycles = 0;
 
   /// With one step along K, the copies run ahead from tile to tile.

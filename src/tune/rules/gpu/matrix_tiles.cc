@@ -40,18 +40,53 @@ bool is_box(const Group& group, const Product& product, const Product::Factor& f
          is_even(product.indices[factor.side]) && is_even(product.indices[kK]);
 }
 
+/// A factor that comes in small pieces may be worth gathering once, for all the tiles that read it.
+void add_plans(MatrixProblem problem, const std::array<bool, 2>& gathers, const Group& group,
+               const Gpu& gpu, std::vector<MatrixPlan>& plans) {
+  constexpr double kGatheredBytes = 8;  // In each cycle of a multiprocessor.
+  constexpr double kGatheredElements = 3;
+  constexpr double kMostGatheredBytes = 0x1p30;
+  const Product::Index& k = problem.product.indices[kK];
+  double cycles = 0;
+  for (const Product::Factor& factor : problem.product.factors) {
+    MatrixProblem::Source& source = problem.sources[factor.side];
+    if (!gathers[factor.side]) continue;
+    const double elements = problem.batch * problem.passes *
+                            real(problem.product.indices[factor.side].extent) * real(k.extent);
+    const double bytes = elements * real(problem.element_bytes);
+    if (source.width == kVectorBytes || bytes > kMostGatheredBytes) return;
+    source = {gpu.is_hopper() && !k.is_symbolic, kVectorBytes};
+    problem.traffic += bytes;
+    if (std::ranges::count(group.constants, factor.buffer) == 0)
+      cycles += kLaunchCycles + std::max(bytes / kGatheredBytes, elements / kGatheredElements) /
+                                    gpu.multiprocessors;
+  }
+  for (MatrixPlan& plan : matrix_plans(problem, gpu)) {
+    plan.gathers = gathers;
+    plan.cycles += cycles;
+    plans.push_back(plan);
+  }
+}
+
 void apply(Schedule& sch, const Group& group, const Product& product, const MatrixPlan& plan,
            const Gpu& gpu) {
-  const Normalised blocks =
+  Normalised blocks =
       normalise(sch, group, product, {plan.tile[kM], plan.tile[kN], plan.tile[kK] * plan.splits});
   BlockRV sums = blocks.product;
   BlockRV last = blocks.write_back;
   const LoopRV terms = (*sch.get_loops(sums)).back();
   if (!arith::Analyzer().proves_equal(floormod(sch.get(terms).extent, plan.tile[kK]), integer(0)))
     decline("the sum cannot be padded");
+  for (size_t i = 0; i < blocks.copies.size(); ++i) {
+    if (!plan.gathers[product.factors[i].side]) continue;
+    const BlockRV gather = blocks.copies[i];
+    *sch.set_scope(gather, 0, "global");
+    blocks.copies[i] = cache_read(sch, sums, Buffer(sch.get(gather).writes[0].buffer), "shared");
+    schedule_alone(sch, gather, std::nullopt, gpu);
+  }
   if (plan.splits > 1) {
     sums = *sch.rfactor((*sch.split(terms, {plan.splits, std::nullopt}))[0], 0);
-    combine_partial_sums(sch, blocks.product, last, gpu);
+    schedule_alone(sch, blocks.product, last, gpu);
     last = *sch.cache_write(sums, 0, lowering::kFragmentScope);
   } else {
     set_scope(sch, sums, lowering::kFragmentScope);
@@ -112,7 +147,10 @@ Stage matrix_tiles(const Schedule& sch, const Group& group, const Gpu& gpu) {
     problem.sources[factor.side] = {gpu.is_hopper() && is_box(group, *product, factor),
                                     real(width * problem.element_bytes)};
   }
-  std::vector<MatrixPlan> plans = matrix_plans(problem, gpu);
+  std::vector<MatrixPlan> plans;
+  for (const bool first : {false, true}) {
+    for (const bool second : {false, true}) add_plans(problem, {first, second}, group, gpu, plans);
+  }
   std::ranges::stable_sort(plans, {}, &MatrixPlan::cycles);
   plans.resize(std::min(plans.size(), kMostPlans));
   const auto shared = std::make_shared<std::pair<Group, Product>>(group, *product);
@@ -120,7 +158,8 @@ Stage matrix_tiles(const Schedule& sch, const Group& group, const Gpu& gpu) {
   for (const MatrixPlan& plan : plans) {
     stage.push_back({plan.cycles,
                      {4, plan.tile[kM], plan.tile[kN], plan.tile[kK], plan.warps[0], plan.warps[1],
-                      plan.resident, plan.cluster, plan.output_buffers, plan.splits},
+                      plan.resident, plan.cluster, plan.output_buffers, plan.splits,
+                      plan.gathers[kM], plan.gathers[kN]},
                      [shared, plan, gpu](Schedule& each) {
                        apply(each, shared->first, shared->second, plan, gpu);
                      }});

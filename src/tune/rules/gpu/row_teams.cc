@@ -252,9 +252,9 @@ class Builder {
     *sch_.reorder(joined({rows, columns}));
     const Loops parts = split(sch_, fuse(sch_, columns), {plan_.splits, plan_.team * plan_.width});
     const BlockRV partial = *sch_.rfactor(parts[1], -1);
-    combine_partial_sums(
-        sch_, link.block,
-        chain_.links.size() > 1 ? std::optional(chain_.links[1].block) : std::nullopt, gpu);
+    schedule_alone(sch_, link.block,
+                   chain_.links.size() > 1 ? std::optional(chain_.links[1].block) : std::nullopt,
+                   gpu);
     rows = *sch_.get_loops(partial);
     columns = {rows.end()[-3], rows.end()[-1]};
     rows.erase(rows.end() - 3);

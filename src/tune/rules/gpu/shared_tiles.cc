@@ -144,7 +144,7 @@ class Builder {
     if (plan_.splits > 1) {
       product_ =
           *sch_.rfactor(split(sch_, last_loop(), {plan_.splits, plan_.depth * plan_.slices})[1], 0);
-      combine_partial_sums(sch_, blocks.product, last, gpu);
+      schedule_alone(sch_, blocks.product, last, gpu);
       last = *sch_.cache_write(product_, 0, "local");
     } else {
       set_scope(sch_, product_, "local");

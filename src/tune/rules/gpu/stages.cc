@@ -211,17 +211,18 @@ std::vector<Stage> stages(Schedule& sch, const BlockRV& root, const Target& targ
   return all;
 }
 
-void combine_partial_sums(Schedule& sch, const BlockRV& total, const std::optional<BlockRV>& last,
-                          const Gpu& gpu) {
-  const std::optional<Member> anchor = member_for(sch, total);
+void schedule_alone(Schedule& sch, const BlockRV& block, const std::optional<BlockRV>& last,
+                    const Gpu& gpu) {
+  const std::optional<Member> anchor = member_for(sch, block);
   const std::optional<Member> epilogue = last ? member_for(sch, *last) : std::nullopt;
-  if (!anchor || (last && !epilogue)) decline("the partial sums are not in a plain nest");
-  Stage stage = streaming(sch, {*anchor, epilogue}, gpu, Splits::kNo);
+  if (!anchor || (last && !epilogue)) decline("it is not in a plain nest");
+  Stage stage = anchor->nest.is_reduction() ? streaming(sch, {*anchor, epilogue}, gpu, Splits::kNo)
+                                            : thread_tiles({*anchor}, gpu, Splits::kNo);
   std::ranges::stable_sort(stage, {}, &Option::cycles);
   for (size_t i = 0; i < stage.size(); i += 1 + i) {
     if (sch.attempt([&] { stage[i].apply(sch); })) return;
   }
-  decline("no rule can combine the partial sums");
+  decline("no rule can schedule it");
 }
 
 Option fallback(const Blocks& blocks) {

@@ -37,9 +37,10 @@ Stage matrix_tiles(const Schedule& sch, const Group& group, const Gpu& gpu);
 /// `taken` gets the blocks that it schedules.
 Stage product_chain(Schedule& sch, const Blocks& blocks, const Gpu& gpu, Blocks& taken);
 
-/// Schedules what is left once `rfactor` has shared a sum among blocks: `total`, and then `last`.
-void combine_partial_sums(Schedule& sch, const BlockRV& total, const std::optional<BlockRV>& last,
-                          const Gpu& gpu);
+/// Makes a kernel of a block that a rule has added, with its epilogue if it has one: the total of a
+/// sum that `rfactor` has shared among blocks, or a copy.
+void schedule_alone(Schedule& sch, const BlockRV& block, const std::optional<BlockRV>& last,
+                    const Gpu& gpu);
 
 /// Gives a thread to each iteration of the outermost loops of each nest that can run at once.
 Option fallback(const Blocks& blocks);

@@ -32,7 +32,7 @@ class Tiler {
     if (plan_.splits > 1) {
       const BlockRV total = anchor_;
       anchor_ = *sch_.rfactor(split(sch_, fuse_terms(), {plan_.splits, plan_.slices})[1], 0);
-      combine_partial_sums(sch_, total, std::exchange(last, std::nullopt), gpu_);
+      schedule_alone(sch_, total, std::exchange(last, std::nullopt), gpu_);
     } else if (last) {
       set_scope(sch_, anchor_, "local");
     } else if (shape_.nest.is_reduction() && plan_.slices == 1 &&
