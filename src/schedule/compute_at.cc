@@ -70,7 +70,9 @@ class Move {
       inputs.emplace_back(buffer, *std::move(box));
     }
 
-    const Draft draft = place(narrowest, preserve_unit_loops, index);
+    Draft draft = place(narrowest, preserve_unit_loops, index);
+    if (is_extended_ && inputs.size() == 1 && !block_->init)
+      keep_to_written(draft, inputs[0].first);
     const BlockAt moved = locate(draft.func(), block_->id);
     // More instances would do no harm to a temporary, unless they added terms to a sum.
     if (!runs_every_instance(moved, block_) ||
@@ -109,6 +111,35 @@ class Move {
   }
 
  private:
+  /// Gives the moved block the guards under which its one producer writes `buffer`, so that a tile
+  /// that was cut short is not read past its end.
+  void keep_to_written(Draft& draft, const Buffer& buffer) {
+    const std::vector<const Access*> writes = distinct(under_loop_, buffer, true);
+    const std::vector<const Access*> reads = distinct(own_, buffer, false);
+    if (writes.empty() || writes.back()->guards.empty() || reads.size() != 1) return;
+    const Access& write = *writes.back();
+    const BlockAt moved = locate(draft.func(), block_->id);
+    VarMap writer;
+    {
+      const Analyzer::Scope scope(analyzer_);
+      for (const Iterator& loop : write.loops) analyzer_.bind(loop.var, loop.range);
+      writer = arith::guess_inverse(analyzer_, write.indices, write.loops,
+                                    substitute_all(reads[0]->indices, binding_map(*moved)));
+    }
+    Analyzer inside = moved.context();
+    inside.assume(moved->predicate);
+    Expr predicate = moved->predicate;
+    for (const Expr& guard : write.guards) {
+      const Expr holds = inside.simplify(substitute(guard, writer));
+      if (!inside.proves(holds)) predicate = logical_and(predicate, holds);
+    }
+    if (predicate.is(moved->predicate)) return;
+    Draft guarded(draft.func());
+    guarded.edit(moved, [&](Block& block) { block.predicate = predicate; });
+    if (runs_every_instance(locate(guarded.func(), block_->id), block_))
+      draft.set_func(guarded.func());
+  }
+
   /// TVM's condition on the regions that the block exchanges with `others`: along each axis, one
   /// element or a tile that starts at a multiple of something.
   void require_points_or_tiles(const std::vector<BufferRegion>& regions,

@@ -129,7 +129,9 @@ std::vector<Stage> cpu_stages(Schedule& sch, const BlockRV& root, const Target& 
   Stage together = banded(sch, blocks, target, constants);
   if (together.empty()) return apart;
   together = ranked(std::move(together), blocks, target);
-  return together[0].cycles < cycles ? std::vector<Stage>{std::move(together)} : apart;
+  Schedule trial = sch;
+  const Result<> outcome = trial.attempt([&] { together[0].apply(trial); });
+  return outcome && together[0].cycles < cycles ? std::vector<Stage>{std::move(together)} : apart;
 }
 
 }  // namespace tilewright::rules

@@ -59,7 +59,7 @@ class Tiler {
     const std::vector<BufferRegion>& reads = sch_.get(block_).reads;
     const auto read =
         std::ranges::find(reads, nest_.inputs[operand->input].buffer, &BufferRegion::buffer);
-    return *sch_.cache_read(block_, static_cast<int>(read - reads.begin()), "global");
+    return *sch_.cache_read(block_, static_cast<int>(read - reads.begin()), "global", {block_});
   }
 
   void tile_loops() {
