@@ -113,7 +113,8 @@ class Emitter {
   std::unordered_map<Var, DType> pointees_;
   VarSet written_;
   VarSet aligned_;
-  VarSet counters_;  // The variables of loops that are not unrolled, and what depends on them.
+  VarSet constants_;  // The global memory that nothing writes while the kernel runs.
+  VarSet counters_;   // The variables of loops that are not unrolled, and what depends on them.
   DType result_;
   Code condition_;  // Under which the expression that is being written is evaluated, if any.
   bool in_index_ = false;

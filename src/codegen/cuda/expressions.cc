@@ -272,6 +272,16 @@ Code Emitter::float_binary(BinaryOp op, const Code& a, const Code& b, DType dtyp
   const auto call = [&](const std::string& function) {
     return apply(function, {as_type(a, wide), as_type(b, wide)}, wide);
   };
+  // One instruction gives the same bits as converting, computing and rounding.
+  if (dtype == kFloat16 && a.type == dtype && b.type == dtype &&
+      (op == kAdd || op == kSub || op == kMul)) {
+    const std::string_view name = op == kAdd ? "add" : op == kSub ? "sub" : "mul";
+    const std::string definition = fmt::format(
+        "__device__ __forceinline__ {0} @({0} a, {0} b) {{\n"
+        "  asm(\"{1}.rn.f16 %0, %0, %1;\" : \"+h\"(a.bits) : \"h\"(b.bits));\n  return a;\n}}",
+        type_of(dtype), name);
+    return apply(prelude_.define(fmt::format("half_{}", name), definition), {a, b}, dtype);
+  }
   switch (op) {
     case kMod: return as_type(call("fmod"), dtype);
     case kFloorMod: return as_type(call(prelude_.use("tw_floor_fmod")), dtype);

@@ -85,6 +85,7 @@ void Emitter::begin(const Stmt& body) {
   text_.clear();
   values_.clear();
   aligned_.clear();
+  constants_.clear();
   Pointees pointees;
   pointees.visit(body);
   pointees_ = std::move(pointees.types);
@@ -103,6 +104,7 @@ std::string Emitter::parameter(const Var& var, bool is_exclusive) {
     return type_of(var.dtype()) + " " + name;
   }
   values_[var] = {.text = name, .type = pointees_[var]};
+  if (is_exclusive && !written_.contains(var)) constants_.insert(var);
   return fmt::format("{}{}* {}{}", written_.contains(var) ? "" : "const ", type_of(pointees_[var]),
                      is_exclusive ? "__restrict__ " : "", name);
 }

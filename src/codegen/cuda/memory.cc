@@ -111,11 +111,12 @@ Code Emitter::emit_load(const Expr& expr, const Load& load) {
   const std::string word = word_for(load.buffer, at);
   if (word.empty()) return element_of(load.buffer, at);
   const Code start = address_of(load.buffer->data, load.buffer->dtype, at.as<Ramp>()->base);
-  // A condition on whole words becomes a predicate, and one round the whole load a branch.
-  const bool is_predicated = !condition_.text.empty() && !at.reads_memory();
+  // Under a branch, each load would be waited for before the next is issued.
+  const bool is_predicated =
+      !condition_.text.empty() && !at.reads_memory() && constants_.contains(load.buffer->data);
   const std::string value =
-      fmt::format("{}<{}, {}>({}{})", prelude_.use("tw_load"), dtype.lanes, word, start.text,
-                  is_predicated ? ", " + condition_.text : "");
+      fmt::format("{}<{}, {}>({}{})", prelude_.use(is_predicated ? "tw_load_if" : "tw_load"),
+                  dtype.lanes, word, start.text, is_predicated ? ", " + condition_.text : "");
   const Code outer = std::exchange(condition_, is_predicated ? Code() : condition_);
   const std::string held = hoist(load.buffer->name + "_v", "const " + type_of(dtype), value);
   condition_ = outer;

@@ -65,12 +65,29 @@ __device__ __forceinline__ float tw_to_odd(unsigned long long x) {
   __device__ __forceinline__ const T& operator[](int i) const { return lanes[i]; }
 };)"},
     {"tw_load", R"(// These move N elements as whole Words, to which the address must be aligned.
-template <int N, class Word, class T> __device__ __forceinline__ tw_vec<T, N> tw_load(const T* from, bool is_there = true) {
-  tw_vec<Word, N * sizeof(T) / sizeof(Word)> words{};
+template <int N, class Word, class T> __device__ __forceinline__ tw_vec<T, N> tw_load(const T* from) {
+  tw_vec<Word, N * sizeof(T) / sizeof(Word)> words;
 #pragma unroll
-  for (int i = 0; i < N * sizeof(T) / sizeof(Word); ++i) if (is_there) words[i] = ((const Word*)from)[i];
+  for (int i = 0; i < N * sizeof(T) / sizeof(Word); ++i) words[i] = ((const Word*)from)[i];
   return tw_bits<tw_vec<T, N>>(words);
 })"},
+    {"tw_load_if",
+     R"cuda(// N elements as whole Words, from memory that does not change, or zeros where `is_there` is false.
+#define TW_IF(flag, load) "{.reg .pred p; setp.ne.b32 p, %" #flag ", 0; @p ld.global.nc." load ";}"
+template <int N, class Word, class T> __device__ __forceinline__ tw_vec<T, N> tw_load_if(const T* from, int is_there) {
+  tw_vec<Word, N * sizeof(T) / sizeof(Word)> words{};
+#pragma unroll
+  for (int i = 0; i < N * sizeof(T) / sizeof(Word); ++i) {
+    Word& w = words[i];
+    const Word* at = (const Word*)from + i;
+    if constexpr (sizeof(Word) == 2) asm(TW_IF(2, "b16 %0, [%1]") : "+h"(w) : "l"(at), "r"(is_there));
+    if constexpr (sizeof(Word) == 4) asm(TW_IF(2, "b32 %0, [%1]") : "+r"(w) : "l"(at), "r"(is_there));
+    if constexpr (sizeof(Word) == 8) asm(TW_IF(3, "v2.b32 {%0, %1}, [%2]") : "+r"(w.x), "+r"(w.y) : "l"(at), "r"(is_there));
+    if constexpr (sizeof(Word) == 16)
+      asm(TW_IF(5, "v4.b32 {%0, %1, %2, %3}, [%4]") : "+r"(w.x), "+r"(w.y), "+r"(w.z), "+r"(w.w) : "l"(at), "r"(is_there));
+  }
+  return tw_bits<tw_vec<T, N>>(words);
+})cuda"},
     {"tw_store",
      R"(template <class Word, class T, int N> __device__ __forceinline__ void tw_store(T* to, tw_vec<T, N> value) {
   const auto words = tw_bits<tw_vec<Word, N * sizeof(T) / sizeof(Word)>>(value);

@@ -67,6 +67,15 @@ Number compute(I i, Number a, Number b, Number c) {
   }
 }
 
+/// `a * b + c` for a product that is exact, rounded to odd, so that rounding it again is as if
+/// once.
+double sticky_fma(double a, double b, double c) {
+  const double product = a * b, sum = product + c, part = sum - product;
+  const double error = (product - (sum - part)) + (c - part);
+  const bool is_settled = error == 0 || !std::isfinite(sum) || std::bit_cast<V>(sum) % 2 == 1;
+  return is_settled ? sum : std::nextafter(sum, error * INFINITY);
+}
+
 /// One element. The 16-bit formats are computed in double, which rounds them as if once.
 V element(I i, V a, V b, V c) {
   const Type type = i.type;
@@ -81,6 +90,8 @@ V element(I i, V a, V b, V c) {
   double value = type.bits == 32
                      ? compute(i, as_float(a), as_float(b), as_float(c))
                      : compute(i, value_of(a & kept, type), value_of(b, type), value_of(c, type));
+  if (type.bits == 16 && i.mode == kFma)
+    value = sticky_fma(value_of(a, type), value_of(b, type), value_of(c, type));
   if (i.saturate) value = value > 0 ? std::min(value, 1.0) : 0;
   if ((i.count & kRelu) != 0 && value <= 0) value = 0;
   const V result = type.bits == 32 ? bits_of(static_cast<float>(value))

@@ -152,6 +152,14 @@ V float_to_float(I i, V bits) {
   if (i.saturate) value = value > 0 ? std::min(value, 1.0) : 0;
   if ((i.mode & kRelu) != 0 && value <= 0) value = 0;
   V result = round_to(i.type, i.rounding, value);
+  // These conversions keep the top of a NaN's payload. The others give the type's one NaN.
+  if (std::isnan(value) && (i.source.bits == 64 || i.rounding == Rounding::kAway) &&
+      i.type.bits < 64) {
+    const V infinity = round_to(i.type, Rounding::kNearest, std::copysign(INFINITY, value));
+    const int fraction = std::countr_zero(infinity);
+    result = infinity | (std::bit_cast<V>(value) << 12 | V{1} << 63) >> (64 - fraction);
+  }
+  if (i.type.kind == Type::kTensorFloat) result &= ~V{0x1fff};
   if ((i.mode & kFinite) != 0 && std::isinf(value_of(result, i.type))) {
     result -= i.type.kind == Type::kTensorFloat ? 1 << 13 : 1;
   }

@@ -24,7 +24,5 @@ def simulate(probe):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_probes_give_what_was_recorded(family):
     outputs = {label: row for probe in FAMILIES[family]() for label, row in simulate(probe).items()}
-    if not RECORDING.exists():
-        pytest.skip("the probes run, but record.py has not recorded them on a device")
     recorded = json.loads(RECORDING.read_text())["digests"]
     assert [label for label, row in outputs.items() if digest(row) != recorded.get(label)] == []

@@ -9,7 +9,7 @@
 namespace tilewright::rules::gpu {
 
 /// Times are in a multiprocessor's cycles.
-inline constexpr double kLaunchCycles = 3500;
+inline constexpr double kLaunchCycles = 1700;
 inline constexpr double kMemoryLatency = 900;
 inline constexpr double kBarrierCycles = 40;
 /// What a thread needs for addresses and loop counters.

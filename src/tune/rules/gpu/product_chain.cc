@@ -274,7 +274,7 @@ bool complete(MatrixPlan& plan, const Chain& chain, const Gpu& gpu) {
                                                       : working + fetching;
   plan.cycles = kLaunchCycles + std::ceil(count / gpu.multiprocessors) * tile;
   // A few long tiles leave most of the GPU idle, which separate kernels would not.
-  return 2 * count >= gpu.multiprocessors || tile <= 4 * kLaunchCycles;
+  return 2 * count >= gpu.multiprocessors || tile <= 8 * kLaunchCycles;
 }
 
 }  // namespace

@@ -216,6 +216,12 @@ Work work_of(const ThreadShape& shape, const ThreadPlan& plan, const Gpu& gpu) {
     work.cache_cycles += results * posts;
     work.waiting += results * 3 * kBarrierCycles;
   }
+  // Memory serves long runs of a transposed input better than many short ones, unless the
+  // output's runs are misaligned.
+  constexpr double kShortRunCost = 0.04;
+  if (plan.threads_across > 1 && shape.widths().size() > 1)
+    work.memory_bytes *=
+        1 + kShortRunCost * std::min(by_block[shape.run.back()] / by_block[*plan.across], 2.0);
   work.instructions = instructions * repeats + 2 * kAddressing;
   return work;
 }
