@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tilewright/ir/equal.h"
+#include "tilewright/schedule/plain_loops.h"
 #include "tilewright/tune/ceiling.h"
 
 namespace tilewright {
@@ -34,6 +35,19 @@ constexpr int64_t kAmpleTrials = 500;
 constexpr int64_t kStall = 100;
 constexpr int64_t kTheirTurn = 2;
 
+/// The program that candidates are checked against. Large plain loops may be too slow to evaluate
+/// whole, and as blocks they can be evaluated an element at a time.
+Module reference_for(const Module& module, const std::string& entry) {
+  constexpr double kMostFlopsAsWritten = 1e6;
+  const PrimFunc& func = module.functions.at(entry);
+  if (rules::count_flops(func) <= kMostFlopsAsWritten || is_scheduled(func) ||
+      !schedule::has_plain_loops(func))
+    return module;
+  Schedule analysed(module);
+  *analysed.run("make_blocks", entry);
+  return analysed.mod();
+}
+
 }  // namespace
 
 /// What compiles candidates, with its own copy of what that needs.
@@ -60,8 +74,8 @@ Task::Task(const Module& module, const std::string& entry, const TuneOptions& op
   if (schedules && !path.empty())
     shelf_.emplace(Database(path), module, this->entry(), target, constants);
   runner_ = (options.runner ? options.runner : local_runner)(
-      {module, this->entry(), options.compile.constants, options.inputs, options.seed,
-       [this] { now_(); }, target.gpu.has_value()},
+      {reference_for(module, this->entry()), this->entry(), options.compile.constants,
+       options.inputs, options.seed, [this] { now_(); }, target.gpu.has_value()},
       target);
   if (!schedules) return;
   if (!options.is_confined) space_.emplace(module, this->entry(), target, constants);

@@ -1,6 +1,7 @@
 """Loops without blocks are analysed into blocks, and keep their meaning."""
 
 import random
+import re
 import textwrap
 
 import numpy as np
@@ -155,6 +156,12 @@ def test_a_search_keeps_its_rules_for_ties_and_nan(test):
     np.testing.assert_array_equal(got, right)
 
 
+def test_a_large_program_passes_the_check():
+    body = re.sub(r"\b(19|23|37)\b", "700", SCHEDULED["reused temporary"])
+    func = program(body, **dict.fromkeys("ABC", (700, 700)))
+    assert not tw.tune(func, trials=1, progress=False).summary.rejected
+
+
 def test_a_symbolic_sum_may_have_no_terms():
     func = from_source("""
 @T.prim_func
@@ -183,6 +190,15 @@ def random_statements(rng, variables, depth):
             yield from ("    " + s for s in random_statements(rng, [*variables, inner], depth + 1))
             continue
         value = rng.choice([element(), f"{element()} * {element()}", "3", rng.choice(variables)])
+        if kind > 0.85 and depth < 3:
+            name = f"s{rng.getrandbits(32)}"
+            yield f"{name} = {element()}"
+            yield f"for {inner} in range(5):"
+            term = f"{rng.choice('AB')}[{inner}, {rng.choice(variables)}]"
+            search = [f"if {term} < {name}:", f"    {name} = {term}", f"    {element()} = {inner}"]
+            uses = [[f"{name} += {term}"], [f"{term} += {name}"], search]
+            yield from ("    " + line for line in rng.choice(uses))
+            value = name
         store = f"{element()} {rng.choice(['=', '=', '+=', '+='])} {value}"
         guard = rng.choice([None] * 4 + [f"{rng.choice(variables)} > 1", f"{element()} > 0"])
         yield from [f"if {guard}:", "    " + store] if guard else [store]
