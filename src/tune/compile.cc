@@ -9,6 +9,11 @@
 namespace tilewright {
 namespace {
 
+std::optional<Kernel> built(const Builder& builder, const std::optional<Schedule>& schedule) {
+  if (!schedule) return std::nullopt;
+  return builder.kernel(*schedule, builder.image(schedule->mod()));
+}
+
 /// The best stored schedule that still replays and compiles.
 std::optional<Kernel> stored_best(const Module& module, const Builder& builder,
                                   const CompileOptions& options, const KernelCache& cache) {
@@ -28,7 +33,8 @@ std::optional<Kernel> stored_best(const Module& module, const Builder& builder,
   for (const Record& record : records) {
     if (!record.failure.empty()) continue;
     try {
-      if (auto kernel = cache.get(record.trace, [&] { return shelf->replay(record); }))
+      if (auto kernel =
+              cache.get(record.trace, [&] { return built(builder, shelf->replay(record)); }))
         return kernel;
     } catch (const Error&) {
       continue;
@@ -47,11 +53,15 @@ Kernel compile(const Module& module, const CompileOptions& options) {
   const Builder builder(module, options);
   const KernelCache cache(module, builder, options.target);
   if (!options.schedule || is_scheduled(module.functions.at(builder.entry())))
-    return *cache.get("as written", [&] { return std::optional(Schedule(module)); });
+    return *cache.get("as written", [&] { return built(builder, Schedule(module)); });
   if (std::optional<Kernel> kernel = stored_best(module, builder, options, cache)) return *kernel;
   return *cache.get("the model's pick", [&] {
     const Space space(module, builder.entry(), options.target, builder.constant_names());
-    return std::optional(*space.build(space.best_guess()));
+    std::optional<Kernel> kernel;
+    space.use_best_guess(
+        [&](const Choice&, const Schedule& schedule) { kernel = built(builder, schedule); },
+        [&](const std::string& message) { warn(options, message); });
+    return kernel;
   });
 }
 

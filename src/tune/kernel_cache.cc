@@ -30,20 +30,18 @@ KernelCache::KernelCache(const Module& module, const Builder& builder, const Tar
 }
 
 std::optional<Kernel> KernelCache::get(const std::string& how,
-                                       FunctionRef<std::optional<Schedule>()> schedule) const {
+                                       FunctionRef<std::optional<Kernel>()> make) const {
   const std::string key = key_ + runtime::encode(how);
   if (const std::optional<std::string> entry =
           key_.empty() ? std::nullopt : runtime::find_cached(key)) {
     const auto parts = runtime::decode<std::vector<std::string>>(*entry);
     return builder_.kernel(parse_module(parts[0]), parts[1], runtime::Image::deserialize(parts[2]));
   }
-  const std::optional<Schedule> made = schedule();
-  if (!made) return std::nullopt;
-  Kernel kernel = builder_.kernel(*made, builder_.image(made->mod()));
-  if (!key_.empty()) {
+  std::optional<Kernel> kernel = make();
+  if (kernel && !key_.empty()) {
     runtime::store_cached(key,
-                          runtime::encode(std::vector{to_script(kernel.module()), kernel.trace(),
-                                                      kernel.executable().image().serialize()}));
+                          runtime::encode(std::vector{to_script(kernel->module()), kernel->trace(),
+                                                      kernel->executable().image().serialize()}));
   }
   return kernel;
 }

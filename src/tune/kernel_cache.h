@@ -11,10 +11,10 @@ class KernelCache {
  public:
   KernelCache(const Module& module, const Builder& builder, const Target& target);
 
-  /// The kernel of the schedule that `how` stands for. On a miss it is built from what `schedule`
-  /// gives, if anything.
+  /// The kernel of the schedule that `how` stands for. On a miss it is what `make` gives, if
+  /// anything.
   std::optional<Kernel> get(const std::string& how,
-                            FunctionRef<std::optional<Schedule>()> schedule) const;
+                            FunctionRef<std::optional<Kernel>()> make) const;
   /// That of the module as it is.
   runtime::Image image() const;
 

@@ -32,6 +32,20 @@ Result<Schedule> Space::build(const Choice& choice) const {
   return sch;
 }
 
+void Space::use_best_guess(FunctionRef<void(const Choice&, const Schedule&)> use,
+                           FunctionRef<void(const std::string&)> warn) const {
+  Choice choice = best_guess();
+  try {
+    use(choice, *build(choice));
+  } catch (const Error& error) {
+    for (size_t i = 0; i < choice.size(); ++i) choice[i] = stages_[i].size() - 1;
+    const Result<Schedule> plainest = build(choice);
+    if (error.kind() != ErrorKind::kProgram || !plainest) throw;
+    use(choice, *plainest);
+    warn("the model's schedule does not compile, so a plainer one is used: " + error.message());
+  }
+}
+
 bool is_scheduled(const PrimFunc& func) {
   bool found = false;
   for_each<For>(func->body, [&](const For& loop) { found |= loop.kind != LoopKind::kSerial; });

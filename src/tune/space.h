@@ -20,6 +20,10 @@ class Space {
   const std::vector<rules::Stage>& stages() const { return stages_; }
   Result<Schedule> build(const Choice& choice) const;
   Choice best_guess() const { return rules::best_guess(start_, stages_); }
+  /// Gives `use` the best guess and its schedule. If that cannot be compiled, as when the assembler
+  /// runs out of registers, it gives it each stage's last and plainest option, and tells `warn`.
+  void use_best_guess(FunctionRef<void(const Choice&, const Schedule&)> use,
+                      FunctionRef<void(const std::string&)> warn) const;
 
  private:
   Schedule start_;

@@ -106,10 +106,15 @@ void Task::start() {
   }
   if (!options_.is_confined) {
     Candidate first{.origin = "model"};
-    if (space_) first.choice = space_->best_guess();
+    const auto build = [&](const Choice& choice, const Schedule& schedule) {
+      first.choice = choice;
+      first.schedule = schedule;
+      first.image = compiler_->builder.image(schedule.mod());
+    };
     const bool is_written = !space_ || is_scheduled(module_.functions.at(entry()));
-    first.schedule = is_written ? Schedule(module_) : *space_->build(first.choice);
-    first.image = compiler_->builder.image(first.schedule->mod());
+    is_written ? build({}, Schedule(module_))
+               : space_->use_best_guess(
+                     build, [&](const std::string& text) { warn(options_.compile, text); });
     if (!is_written && !theirs_) ours_ = ranked_options(*space_, first.choice);
     first.strategy = ours_.get();
     measure({&first, 1});

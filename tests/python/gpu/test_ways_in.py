@@ -21,6 +21,15 @@ def test_plain_loops(name):
     plain.check(plain.program((plain.SCHEDULED | plain.KEPT)[name]), "cuda", on_gpu.call)
 
 
+@pytest.mark.filterwarnings("ignore:the model.s schedule does not compile")
+def test_a_guarded_sum_of_a_whole_array():
+    body = """
+        for i, j in T.grid(20, 20):
+            if i > 1:
+                C[0] += A[i, j]"""
+    plain.check(plain.program(body, "int32", A=(20, 20), C=(1,)), "cuda", on_gpu.call)
+
+
 @pytest.mark.parametrize(
     ("subscripts", "dtype"),
     [
