@@ -17,16 +17,6 @@ bool is_fragment(std::string_view scope) {
   return scope.starts_with("wmma.") || scope.starts_with("m16n8k8.") || scope == "warp";
 }
 
-/// The name that PTX has for a type.
-std::string ptx_type(DType dtype) {
-  return fmt::format("{}{}",
-                     dtype == kBFloat16  ? "bf"
-                     : dtype.is_float()  ? "f"
-                     : dtype.is_signed() ? "s"
-                                         : "u",
-                     dtype.bits);
-}
-
 /// The arguments of one of TVM's calls.
 struct Arguments {
   const Call& call;

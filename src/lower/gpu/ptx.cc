@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include <fmt/format.h>
+
 #include "tilewright/ir/build.h"
 
 namespace tilewright::gpu {
@@ -93,7 +95,18 @@ Stmt barrier() {
   return Evaluate{intrinsic(kInt32, "tvm_storage_sync", {string_constant("shared")})};
 }
 
-Stmt warp_barrier() { return Evaluate{intrinsic(kInt32, "tvm_storage_sync", {string_constant("warp")})}; }
+Stmt warp_barrier() {
+  return Evaluate{intrinsic(kInt32, "tvm_storage_sync", {string_constant("warp")})};
+}
+
+std::string ptx_type(DType dtype) {
+  return fmt::format("{}{}",
+                     dtype == kBFloat16  ? "bf"
+                     : dtype.is_float()  ? "f"
+                     : dtype.is_signed() ? "s"
+                                         : "u",
+                     dtype.bits);
+}
 
 bool is_cleared(const Expr& value) {
   const Expr& lane = value.as<Broadcast>() ? value.as<Broadcast>()->value : value;

@@ -53,6 +53,9 @@ const Call* as_intrinsic(const Expr& expr, std::string_view name);
 Stmt barrier();
 Stmt warp_barrier();
 
+/// What an instruction calls a type, such as `f16` or `s8`.
+std::string ptx_type(DType dtype);
+
 /// Whether every bit of a constant is 0, in every lane.
 bool is_cleared(const Expr& value);
 

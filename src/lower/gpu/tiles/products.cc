@@ -36,15 +36,6 @@ Expr untruncated(const Expr& expr) {
   return inner && inner->args[0].dtype() == kFloat32 ? inner->args[0] : Expr();
 }
 
-std::string ptx_type(DType dtype) {
-  return fmt::format("{}{}",
-                     dtype == kBFloat16  ? "bf"
-                     : dtype.is_float()  ? "f"
-                     : dtype.is_signed() ? "s"
-                                         : "u",
-                     dtype.bits);
-}
-
 std::string factor_type(DType dtype) { return dtype == kFloat32 ? "tf32" : ptx_type(dtype); }
 
 }  // namespace
