@@ -10,6 +10,8 @@ import tilewright as tw
 from tilewright import ops, te, workloads
 from tilewright.script import tir as T
 
+pytestmark = pytest.mark.filterwarnings("error:the model.s schedule does not compile")
+
 # To a GPU of one multiprocessor small programs are large, so it gets the schedules of large ones.
 TARGETS = ["cuda", "cuda -multiprocessors=1"]
 
@@ -42,6 +44,13 @@ def causal_softmax(heads, n, dtype="float32"):
     lowest = te.min_value(dtype)
     masked = te.compute(x.shape, lambda h, i, j: te.if_then_else(j <= i, x[h, i, j] * 2, lowest))
     return x, ops.softmax(masked)
+
+
+def masked(reduce, keeps, *shape):
+    def hide(x):
+        return te.compute(shape, lambda i, j: te.if_then_else(keeps(i, j), x[i, j], -3.0))
+
+    return applied(lambda x: reduce(hide(x)), *shape)
 
 
 def blur(height, width):
@@ -83,6 +92,9 @@ PROGRAMS = {
     "long odd softmax": (1, lambda: workloads.softmax_mn(3, 1501)),
     "softmax down columns": (3, lambda: applied(lambda x: ops.softmax(x, 0), 50, 36)),
     "causal softmax": (1, lambda: causal_softmax(3, 24)),
+    "softmax of a row's end": (1, lambda: masked(ops.softmax, lambda i, j: j > 2, 9, 256)),
+    "sum of the last rows": (1, lambda: masked(ops.reduce_sum, lambda i, j: i > 1, 20, 20)),
+    "sum of the first columns": (1, lambda: masked(ops.reduce_sum, lambda i, j: j < 12, 20, 20)),
     "residual and layer norm": (1, lambda: residual_norm(9, 768)),
     "the same, keeping the sum": (1, lambda: residual_norm(9, 200, keeps_sum=True)),
     "rms norm": (1, lambda: applied(lambda x: ops.rms_norm(x, None), 5, 3, 200)),

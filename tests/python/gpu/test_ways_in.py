@@ -21,7 +21,6 @@ def test_plain_loops(name):
     plain.check(plain.program((plain.SCHEDULED | plain.KEPT)[name]), "cuda", on_gpu.call)
 
 
-@pytest.mark.filterwarnings("ignore:the model.s schedule does not compile")
 def test_a_guarded_sum_of_a_whole_array():
     body = """
         for i, j in T.grid(20, 20):

@@ -317,8 +317,15 @@ class Builder {
       outer = {*sch_.run<LoopRV>("merge", outer)};
     }
     bind_rows(outer);
-    for (size_t i = moved.size(); i-- > 0;)
-      *sch_.compute_at(moved[i].first, row_, false, -1, kExtended);
+    for (size_t i = moved.size(); i-- > 0;) {
+      const BlockRV block = moved[i].first;
+      *sch_.compute_at(block, row_, false, -1, kExtended);
+      const auto found = std::ranges::find(kept, block.block, &BlockRV::block);
+      if (found == kept.end() || starts_with_row(block)) continue;
+      *sch_.compute_inline(block);
+      kept.erase(found);
+      moved.erase(moved.begin() + static_cast<std::ptrdiff_t>(i));
+    }
     for (const auto& [copy, link] : saved) moved.emplace_back(copy, nullptr);
     for (const auto& [block, link] : moved) {
       const Loops own = loops_inside(sch_, block, row_);
@@ -346,6 +353,18 @@ class Builder {
     for (const Link* later = &link + 1; later <= &chain_.links.back(); ++later)
       blocks.push_back(later->block);
     return blocks;
+  }
+
+  /// Under a mask a block makes only part of a row. Unless that part comes first, each element
+  /// would be made by one thread and read by another.
+  bool starts_with_row(const BlockRV& block) const {
+    const Loops own = loops_inside(sch_, block, row_);
+    const std::optional<Nest> nest = Nest::of(sch_, block, own);
+    if (!nest || own.size() != chain_.extents.size()) return false;
+    for (size_t i = 1; i < own.size(); ++i) {
+      if (!identical(sch_.get(own[i]).extent, chain_.extents[i])) return false;
+    }
+    return nest->output.indices[nest->output.indices.size() - own.size()].is(own[0].var);
   }
 
   void bind_rows(const Loops& rows) {
