@@ -18,54 +18,47 @@ ROOT = Path(__file__).parents[1]
 TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
 
 
-def capture(*words):
-    done = subprocess.run(
-        words, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
-    return done.returncode, done.stdout
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--output", type=Path, default=Path("gpu-report.txt"))
-    parser.add_argument("--sanitizer", choices=TOOLS, help="run under compute-sanitizer")
+    parser.add_argument("--sanitizer", choices=TOOLS, help="then run under compute-sanitizer")
     options, rest = parser.parse_known_args()
-    if not tw.cuda.device_count():
-        tw.cuda.device()  # It says what is missing.
+    tw.cuda.device()  # If there is none, this says what is missing.
 
-    start = time.monotonic()
-    workers = min(len(os.sched_getaffinity(0)), 16)
-    paths = (
-        [] if any(Path(word.partition("::")[0]).exists() for word in rest) else ["tests/python/gpu"]
-    )
-    tests = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-rfEs",
-        "--tb=short",
-        f"-n{workers}",
-        *paths,
-        *rest,
-    ]
-    sections = {"Machine": capture(Path(tw.__file__).with_name("tilewright"), "doctor")[1]}
-    with tempfile.TemporaryDirectory() as logs:
-        if options.sanitizer:
-            # Errors that the driver returns are the tests' affair: some are asked for.
-            tool = [f"--tool={options.sanitizer}", "--report-api-errors=no"]
-            tests = ["compute-sanitizer", *tool, f"--log-file={logs}/%p", *tests]
-        status, sections["Tests"] = capture(*tests)
-        if options.sanitizer:
-            text = "".join(log.read_text() for log in sorted(Path(logs).iterdir()))
-            sections[f"compute-sanitizer's {options.sanitizer}"] = text
-            summaries = [line for line in text.splitlines() if "SUMMARY" in line]
-            status = status or not summaries or not all("SUMMARY: 0 " in s for s in summaries)
-    verdict = f"{'Failed' if status else 'Passed'} in {time.monotonic() - start:.0f} s"
-    report = "".join(f"## {title}\n\n{text}\n" for title, text in sections.items()) + verdict
-    options.output.write_text(report + "\n")
-    print(report)
-    return int(bool(status))
+    has_paths = any(Path(word.partition("::")[0]).exists() for word in rest)
+    tests = [sys.executable, "-m", "pytest", "-q", "-rfEs", "--tb=short"]
+    tests += [*([] if has_paths else [ROOT / "tests/python/gpu"]), *rest]
+    steps = {
+        "Machine": [Path(tw.__file__).with_name("tilewright"), "doctor"],
+        "Tests": [*tests, "-p", "xdist.plugin", f"-n{min(len(os.sched_getaffinity(0)), 16)}"],
+    }
+    if options.sanitizer:
+        # It watches one process, which finds its kernels in the cache that the first run filled.
+        # Errors that the driver returns are the tests' affair: some are asked for.
+        tool = ["compute-sanitizer", "--tool", options.sanitizer, "--error-exitcode", "1"]
+        tool += ["--report-api-errors", "no", "--target-processes", "application-only"]
+        steps[f"Tests under {options.sanitizer}"] = [*tool, *tests]
+
+    has_failed = False
+    with tempfile.TemporaryDirectory() as cache, options.output.open("w") as report:
+
+        def say(text):
+            for stream in (report, sys.stdout):
+                print(text, end="", file=stream, flush=True)
+
+        settings = {"TILEWRIGHT_CACHE": cache, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        settings |= {"PYTHONUNBUFFERED": "1", **os.environ}
+        for title, words in steps.items():
+            say(f"## {title}\n\n")
+            start = time.monotonic()
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            with subprocess.Popen(words, env=settings, **pipes) as step:
+                while piece := step.stdout.read1():
+                    say(piece.decode(errors="replace"))
+            has_failed |= step.returncode != 0
+            verdict = "Failed" if step.returncode else "Passed"
+            say(f"\n{verdict} in {time.monotonic() - start:.0f} s\n\n")
+    return int(has_failed)
 
 
 if __name__ == "__main__":

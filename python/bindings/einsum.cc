@@ -77,16 +77,11 @@ nb::object einsum(std::string_view subscripts, const nb::args& objects, nb::hand
   static const runtime::Signature named{.name = "einsum"};
   Arguments arguments(objects, named,
                       count > 0 && Framework::of(objects[0]).is_on_device(objects[0]), {}, 1);
+  Framework::refuse_gradients(objects, named.name);
   SmallArray<DLTensor, 6> operands(count);
   for (size_t i = 0; i < count; ++i) {
     if (arguments[i].kind != Argument::Kind::kArray)
       fail(ErrorKind::kArgument, "einsum: operand {} must be an array, not a number", i);
-    if (Framework::of(objects[i]).tracks_gradient(objects[i])) {
-      fail(ErrorKind::kArgument,
-           "einsum: operand {} requires a gradient, which the result would not carry; use "
-           "torch.no_grad(), or Kernel.as_torch_op with a backward kernel",
-           i);
-    }
     operands[i] = arguments[i].tensor;
   }
   const nb::handle permute =

@@ -87,9 +87,16 @@ bool Framework::is_on_device(nb::handle object) const {
   return type == kDLCUDA || type == kDLCUDAManaged;
 }
 
-bool Framework::tracks_gradient(nb::handle object) const {
+void Framework::refuse_gradients(const nb::args& objects, const std::string& function) {
   static const nb::handle attribute = PyUnicode_InternFromString("requires_grad");
-  return is_recording_ && object.attr(attribute).is(Py_True) && is_recording_().is(Py_True);
+  for (size_t i = 0; i < objects.size(); ++i) {
+    const nb::handle is_recording = of(objects[i]).is_recording_;
+    if (is_recording && objects[i].attr(attribute).is(Py_True) && is_recording().is(Py_True)) {
+      fail(ErrorKind::kArgument,
+           "{}: operand {} requires a gradient, which the result would not carry; use "
+           "torch.no_grad(), or Kernel.as_torch_op with a backward kernel", function, i);
+    }
+  }
 }
 
 bool Framework::follows(const Framework* leader) const {

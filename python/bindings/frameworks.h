@@ -18,6 +18,9 @@ class Framework {
   static nb::object allocate(nb::handle like, DLDevice device, const runtime::Layout& layout,
                              bool clear);
 
+  /// Throws if autograd is following one of the arrays, since a new result would leave its graph.
+  static void refuse_gradients(const nb::args& objects, const std::string& function);
+
   /// Fills `tensor` with no call into Python, if the type allows that. It orders no streams.
   bool view(nb::handle object, DLTensor& tensor) const;
   bool is_on_device(nb::handle object) const;
@@ -25,7 +28,6 @@ class Framework {
   std::optional<runtime::Stream> current_stream(nb::handle object) const;
   /// Whether this type's arrays have no work pending on a stream other than `leader`'s current one.
   bool follows(const Framework* leader) const;
-  bool tracks_gradient(nb::handle object) const;
   /// A function from an array and a list of axes to a view, or null.
   nb::handle permute() const { return permute_; }
   /// Those that run parallel loops on the framework's own threads, or null.

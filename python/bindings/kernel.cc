@@ -24,6 +24,7 @@ using runtime::Argument;
 nb::object call_without_outputs(const Kernel& kernel, const nb::args& objects, size_t outputs) {
   const runtime::Signature& signature = kernel.signature();
   const bool is_for_device = kernel.executable().image().is_for_device();
+  Framework::refuse_gradients(objects, signature.name);
   Arguments arguments(objects, signature, is_for_device, {}, outputs);
   const std::span<const Argument> inputs = arguments.get().first(objects.size());
   const std::vector<runtime::Layout> layouts = kernel.executable().output_layouts(inputs);

@@ -83,6 +83,8 @@ def main(x: T.handle, y: T.handle, Last: T.Buffer((1,), "float32")):
     assert [it.tolist() for it in steps(x)] == [[1, 3, 5, 7, 9], [25]]
     with pytest.raises(tw.ArgumentError, match="give `as_torch_op` a backward kernel"):
         steps(x.requires_grad_())[0].sum().backward()
+    with pytest.raises(tw.ArgumentError, match="operand 0 requires a gradient"):
+        kernel(x)
     with pytest.raises(tw.ArgumentError, match="must name its parameters"):
         kernel.as_torch_op("other", backward=kernel)
     with pytest.raises(tw.ArgumentError, match="an operator's name"):
