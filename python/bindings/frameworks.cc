@@ -94,7 +94,8 @@ void Framework::refuse_gradients(const nb::args& objects, const std::string& fun
     if (is_recording && objects[i].attr(attribute).is(Py_True) && is_recording().is(Py_True)) {
       fail(ErrorKind::kArgument,
            "{}: operand {} requires a gradient, which the result would not carry; use "
-           "torch.no_grad(), or Kernel.as_torch_op with a backward kernel", function, i);
+           "torch.no_grad(), or Kernel.as_torch_op with a backward kernel",
+           function, i);
     }
   }
 }

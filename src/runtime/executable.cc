@@ -15,6 +15,11 @@
 namespace tilewright::runtime {
 
 template <class Wire>
+void transfer(Wire& wire, Formula::Step& step) {
+  auto& [op, value] = step;
+  wire(op, value);
+}
+template <class Wire>
 void transfer(Wire& wire, Formula& formula) {
   auto& [steps] = formula;
   wire(steps);

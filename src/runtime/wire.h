@@ -17,6 +17,11 @@ namespace tilewright::runtime {
 //
 //   template <class Wire> void transfer(Wire& wire, Type& value) { wire(value.a, value.b); }
 
+/// A type with padding needs a `transfer`, or stray bytes would be saved with it.
+template <class T>
+concept Raw =
+    std::is_trivially_copyable_v<T> && !requires(int wire, T value) { transfer(wire, value); };
+
 template <class T>
 concept Resizable = requires(T sequence) { sequence.resize(0); };
 
@@ -34,7 +39,7 @@ class WireWriter {
  private:
   template <class T>
   void write(const T& value) {
-    if constexpr (std::is_trivially_copyable_v<T>) {
+    if constexpr (Raw<T>) {
       bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));
     } else if constexpr (std::is_same_v<T, std::string>) {
       write(value.size());
@@ -72,7 +77,7 @@ class WireReader {
 
   template <class T>
   void read(T& value) {
-    if constexpr (std::is_trivially_copyable_v<T>) {
+    if constexpr (Raw<T>) {
       take(&value, sizeof(T));
     } else if constexpr (Resizable<T>) {
       size_t size = 0;

@@ -133,6 +133,7 @@ def test_save_and_load():
         np.testing.assert_array_equal(copy(a), a @ W.T)
         assert (copy.trace, copy.source()) == (kernel.trace, kernel.source())
     saved = Path("k").read_bytes()
+    assert saved == matmul().to_bytes()
     newer = saved[:18] + b"\xff" + saved[19:]
     for data, cause in {saved[:-9]: "cut short", b"": "not a saved", newer: "version 255"}.items():
         Path("k").write_bytes(data)
