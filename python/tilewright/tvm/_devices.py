@@ -79,7 +79,8 @@ class Tensor:
         self.device = device or cpu()
         self.shape = tuple(int(n) for n in shape) if isinstance(shape, Sequence) else (int(shape),)
         self.dtype: str = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-        self._element, _, lanes = self.dtype.partition("x")
+        element, _, lanes = self.dtype.partition("x")
+        self._element: str = element
         extents = self.shape + ((int(lanes),) if lanes else ())
         self._array: Any
         if self.device.type == "cuda":
