@@ -8,6 +8,7 @@
 #include "tilewright/arith/analyzer.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
+#include "tilewright/ir/visit.h"
 #include "tilewright/script/builtins.h"
 #include "tilewright/script/calls.h"
 #include "tilewright/script/lexer.h"
@@ -58,6 +59,21 @@ std::string_view function_for(BinaryOp op, DType dtype) {
 
 bool same(const Range& a, const Range& b) {
   return identical(a.min, b.min) && identical(a.extent, b.extent);
+}
+
+/// Whether `node.min:stop` is read as `node`. The simplifier lists variables in the order in which
+/// they were made, which a reader need not repeat, so the opposite order is tried too.
+bool reads_back(const Range& node, const Expr& stop) {
+  if (!same(range_between(node.min, stop), node)) return false;
+  std::vector<Var> vars = vars_in(node.extent);
+  if (vars.size() < 2) return true;
+  std::ranges::sort(vars, std::greater(), &Var::id);
+  VarMap reversed;
+  for (const Var& var : vars) {
+    if (var.dtype().is_index()) reversed.emplace(var, Var(var.name(), var.dtype()));
+  }
+  const Range other{substitute(node.min, reversed), substitute(node.extent, reversed)};
+  return same(range_between(other.min, substitute(stop, reversed)), other);
 }
 
 template <class Items, class F>
@@ -144,7 +160,7 @@ std::string ExprPrinter::range(const Range& node, std::string_view separator, bo
     const Expr sum = node.min + node.extent;
     const bool may_shorten = sum.dtype().is_index() && !sum.as<IntImm>();
     for (const Expr& stop : {may_shorten ? arith::Analyzer().simplify(sum) : sum, sum}) {
-      if (!same(range_between(node.min, stop), node)) continue;
+      if (!reads_back(node, stop)) continue;
       const std::string start = expr(node.min);
       return start + std::string(separator) + expr(stop);
     }

@@ -191,6 +191,18 @@ def test_awkward_programs_read_back(body):
     assert_round_trips(function(body))
 
 
+def test_a_range_reads_back_whichever_variable_was_made_first():
+    body = """B = T.match_buffer(b, (4, 4), "int32")
+for i in range(2):
+    with T.sblock("view"):
+        v = T.axis.opaque(2, i)
+        pitch = T.int32()
+        X = T.match_buffer(B[:, :], (4, 4), strides=(pitch, 1))
+        T.reads(A[v * 4 : v * pitch + 4])
+        X[0, 0] = A[v * 4]"""
+    assert_round_trips(function(body, parameters='A: T.Buffer((16,), "int32"), b: T.handle'))
+
+
 @pytest.mark.parametrize(
     ("body", "reads", "writes"),
     [
