@@ -274,7 +274,7 @@ std::vector<Primitive> make_table() {
                "Makes a reduction's init a block of its own, before a loop.", block, loop);
   TW_PRIMITIVE(rfactor, "RFactor",
                "Keeps a partial result for each iteration of a reduction loop, then combines them.",
-               loop, attr("factor_axis"));
+               loop, attr("factor_axis"), extended);
   TW_PRIMITIVE(storage_align, "StorageAlign",
                "Asks for an axis's stride to be `offset` more than a multiple of `factor`.", block,
                written, attr("axis"), attr("factor"), attr("offset"));

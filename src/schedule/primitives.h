@@ -112,7 +112,7 @@ void reverse_compute_inline(State&, const BlockAt&);
 
 // reduction.cc
 Id decompose_reduction(State&, const BlockAt&, const LoopAt&);
-Id rfactor(State&, const LoopAt&, int64_t factor_axis);
+Id rfactor(State&, const LoopAt&, int64_t factor_axis, bool extended);
 void fuse_reduction_epilogue(State&, const BlockAt& reduction, const BlockAt& epilogue);
 /// The init of a block as a block of its own, under copies of those of `loops` that it needs. They
 /// are the innermost loops round it.

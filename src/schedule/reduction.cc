@@ -147,7 +147,7 @@ Id decompose_reduction(State& state, const BlockAt& block, const LoopAt& loop) {
   return innermost_block(init).id;
 }
 
-Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
+Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis, bool extended) {
   const std::vector<BlockAt> children = child_blocks(loop);
   if (children.size() != 1) refuse("{} holds {} blocks, and not one", loop, children.size());
   const BlockAt& block = children[0];
@@ -155,9 +155,15 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
   require_functional(flow, flow.stage(block));
   if (!block->init) refuse("{} is not a reduction block: it has no init", block);
   require_unconditional(block);
-  require_settled_inputs(flow, flow.stage(block));
   const VarSet reducing = reduction_loops(block, loop);
-  const std::vector<LoopAt> loops = block.loops();
+  std::vector<LoopAt> loops = block.loops();
+  // The partial results can stay under the loops that the block shares with others.
+  const auto own = std::ranges::find_if(loops, [&](const LoopAt& outer) {
+    return !extended || reducing.contains(outer->var) || child_blocks(outer).size() == 1;
+  });
+  loops.erase(loops.begin(), own);
+  if (!extended || child_blocks(loops[0]).size() > 1)
+    require_settled_inputs(flow, flow.stage(block));
   for (const LoopAt& outer : loops) {
     if (as_int(outer->extent).value_or(1) < 1) refuse("{} never runs", outer);
   }
@@ -276,6 +282,7 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis) {
       draft.replace(outer, [](const Stmt& stmt) { return body_of(stmt); });
   }
   for (const Buffer& buffer : partials) draft.allocate(flow.scope(), buffer);
+  if (extended) require_marks_hold(draft.func(), partial_block.as<Block>()->id);
   draft.commit(state);
   return partial_block.as<Block>()->id;
 }

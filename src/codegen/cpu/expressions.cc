@@ -20,6 +20,13 @@ size_t test_position(BinaryOp op) {
   return static_cast<size_t>(op) - static_cast<size_t>(BinaryOp::kEq);
 }
 
+/// Whether evaluating it does more than compute with what is in registers.
+bool may_fault(const Expr& expr) {
+  bool found = expr.has_effects();
+  for_each<Load>(expr, [&](const Load& read) { found |= !read.indices.empty(); });
+  return found;
+}
+
 const llvm::APInt* uniform_constant(llvm::Value* value) {
   auto* fixed = llvm::dyn_cast<llvm::Constant>(value);
   if (fixed && value->getType()->isVectorTy()) fixed = fixed->getSplatValue();
@@ -123,7 +130,7 @@ Emitter::Value* Emitter::choose(Value* condition, llvm::function_ref<Value*()> i
 
 Emitter::Value* Emitter::emit_binary(const Binary& node) {
   const DType dtype = node.a.dtype();
-  if (is_logical(node.op) && node.b.reads_memory() && !dtype.is_vector()) {
+  if (is_logical(node.op) && !dtype.is_vector() && may_fault(node.b)) {
     Value* a = emit(node.a);
     const auto decided = [&] { return a; };
     const auto open = [&] { return emit(node.b); };

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "tilewright/ir/build.h"
+#include "tilewright/ir/equal.h"
 #include "tilewright/tune/rules/stage.h"
 
 namespace tilewright::rules {
@@ -29,8 +30,11 @@ bool is_worth_inlining(const Schedule& sch, const Block& block, const Blocks& bl
   bool feeds_reduction = false;
   for (const BlockRV& other : blocks) {
     const Block& reader = sch.get(other);
+    std::vector<std::vector<Expr>> seen;
     for_each<Load>(reader.body, [&](const Load& read) {
-      if (read.buffer != write->buffer) return;
+      const auto is_same = [&](const std::vector<Expr>& at) { return identical(at, read.indices); };
+      if (read.buffer != write->buffer || std::ranges::any_of(seen, is_same)) return;
+      seen.push_back(read.indices);
       reads += points_of(reader);
       feeds_reduction |= static_cast<bool>(reader.init);
     });

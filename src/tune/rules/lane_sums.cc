@@ -38,7 +38,9 @@ double estimate(const Group& group, const LanePlan& plan, const Target& target) 
   const double steps = nest.points() / length * std::ceil(length / lanes / vectors) / rows;
   const double computing =
       steps * std::max({rows * vectors * std::max(nest.operations, 1.0) / 2, loads / 2, 4.0});
-  const double combining = outputs * (lanes + vectors);
+  // The rows of a tile have their lanes combined side by side.
+  const double combining =
+      outputs * (lanes + vectors) * (1 + std::max(nest.operations - 2, 0.0) / rows);
   const double tasks = std::ceil(outputs / rows);
   const double share = std::ceil(tasks / plan.threads) / tasks;
   const double moving =
@@ -63,7 +65,7 @@ std::optional<size_t> dense_reduction(const Nest& nest, const Target& target) {
 BlockRV keep_partial_sums(Schedule& sch, const Nest& nest, int64_t vectors, const Target& target) {
   const Loops parts = *sch.split(nest.axes[*dense_reduction(nest, target)].loop,
                                  {std::nullopt, vectors * nest.lanes(target.vector_bits)});
-  return *sch.rfactor(parts[1], static_cast<int>(nest.output.indices.size()));
+  return *sch.run<BlockRV>("rfactor", parts[1], nest.output.indices.size(), kExtended);
 }
 
 /// Puts a reduction's own loops outside, and runs vectors along the loop in which its output is
@@ -158,9 +160,14 @@ size_t chain_depth(const std::vector<Member>& members, const Target& target) {
     if (!dense_reduction(member.nest, target) ||
         std::ranges::none_of(member.nest.inputs, spans_all))
       return 0;
-    for (const Operand& input : last.inputs) {
-      if (input.buffer == member.nest.output.buffer) rows |= input.axes;
-    }
+  }
+  // The last member's rows are what it needs a value of the others for.
+  for (const Operand& input : last.inputs) {
+    const auto makes_it = [&](const Member& member) {
+      return member.nest.output.buffer == input.buffer;
+    };
+    if (input.footprint(last.whole()) < last.points() && std::ranges::any_of(members, makes_it))
+      rows |= input.axes;
   }
   size_t depth = 0;
   while ((rows >> depth).any()) ++depth;
@@ -223,7 +230,7 @@ Stage lane_sums(const Group& group, const Target& target) {
   if (!along) return {};
   Stage stage;
   const auto shared = std::make_shared<const Group>(group);
-  for (const int64_t rows : {1, 2, 4, 8}) {
+  for (const int64_t rows : {1, 2, 4, 8, 16}) {
     for (const int64_t vectors : {1, 2, 4, 8}) {
       if (rows * vectors > target.vector_registers / 2 ||
           rows > (row ? nest.axes[*row].extent : 1) ||

@@ -27,6 +27,7 @@ constexpr double kFetchLatency = 1400;
 /// What a step costs besides its products: barriers, and starting the first instruction.
 constexpr double kStepCycles = 60;
 constexpr double kTileCycles = 300;
+constexpr double kClusterCycles = 2500;  // To start the blocks together, and to end them together.
 /// What a copying thread takes for a cp.async, and for an element that it loads and stores itself.
 constexpr double kAsyncCopyCycles = 40;
 constexpr double kElementCycles = 250;
@@ -178,7 +179,7 @@ class Planner {
     const double cache = std::min(kLoneCacheBytes, kBusyCacheBytes * gpu_.multiprocessors / busy);
     const double step = overlapped(
         {computing, (read + m + n) * k_bytes / kSharedBytes, fetched / cache,
-         copying / std::sqrt(together),
+         copying * std::sqrt(workers / kWarpGroup / together),
          (kFetchLatency + fetched / kLoneCacheBytes) / (real(plan.stages) - 1) / together});
 
     // Another block's products hide a block's epilogue, and buffers hide the wait for its stores.
@@ -194,7 +195,8 @@ class Planner {
             : steps * step + epilogue;
     const double partial = plan.splits > 1 ? count * output_bytes : 0;
     const double memory = (problem_.traffic + partial / 2) / (kMemoryBytes * gpu_.multiprocessors);
-    const double total = kLaunchCycles + kFetchLatency + overlapped({turns * tile, memory}) +
+    const double total = kLaunchCycles + (plan.cluster > 1 ? kClusterCycles : 0) + kFetchLatency +
+                         overlapped({turns * tile, memory}) +
                          output_bytes * together / kLoneCacheBytes;
     return total + (plan.splits > 1 ? combining_cycles(partial, real(plan.splits), gpu_) : 0);
   }
