@@ -1,11 +1,10 @@
-"""The fused suite, and the suite of narrow types. Each peer is the same formula in PyTorch."""
+"""The fused suite. Each peer is the same formula in PyTorch."""
 
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import onnxruntime
 import peers
 import torch
@@ -50,7 +49,7 @@ def exported(module: Formula, inputs: list[Any]) -> Callable[[], Any]:
 
 
 def fused(tensors: Any, weights: int, formula: Callable[..., Any], plain: Any = None) -> Case:
-    """The last `weights` inputs are constants. `plain` is the formula in operators that ONNX has."""
+    """The last `weights` inputs are constants. `plain` is the formula in ONNX's operators."""
     func, arrays = data_for(tensors)
     values = [tensor(array) for array in arrays.values()]
     count = len(values) - weights

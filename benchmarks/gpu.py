@@ -147,15 +147,13 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     bandwidth = copy_bandwidth()
-    print(
-        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: a copy moves {bandwidth * 1e-12:.2f} TB/s"
-    )
+    machine = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+    print(f"{machine}: a copy moves {bandwidth * 1e-12:.2f} TB/s")
 
     failures = []
     for suite in args.suites or SUITES:
-        print(
-            f"\n| {suite} | Tuned, µs | × PyTorch | × torch.compile | × copy | Untuned, µs | Compile, s |"
-        )
+        headings = "Tuned, µs | × PyTorch | × torch.compile | × copy | Untuned, µs | Compile, s"
+        print(f"\n| {suite} | {headings} |")
         print("|---|--:|--:|--:|--:|--:|--:|")
         rows = []
         for name, make in SUITES[suite].items():
@@ -166,9 +164,8 @@ def main() -> None:
                 failures.append(name)
         for key in rows[0] if rows else ():
             ratios = [row[key] for row in rows]
-            print(
-                f"Against {key}: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}."
-            )
+            mean = statistics.geometric_mean(ratios)
+            print(f"Against {key}: geometric mean {mean:.2f}, least {min(ratios):.2f}.")
     if failures:
         raise SystemExit(f"Failed: {', '.join(failures)}")
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import cases
+import fused
 import numpy as np
 import torch
 from peers import tensor
@@ -40,10 +41,11 @@ def run_case(name: str, case: cases.Case, seconds: float, verbose: bool) -> floa
     arguments = [
         tensor(array).numpy() for key, array in case.inputs.items() if key not in constants
     ]
-    out = tensor(case.expected.astype("float32")).numpy()
+    holds_indices = case.expected.dtype.kind == "i"
+    out = tensor(case.expected.astype("int32" if holds_indices else "float32")).numpy()
     contenders = {key: partial(kernel, *arguments, out) for key, kernel in kernels.items()}
     for key, run in contenders.items():
-        out[...] = np.nan
+        out[...] = -1 if holds_indices else np.nan
         run()
         check(f"{name}, {key},", out, case.expected)
     for key, (peer, restore) in case.peers.items():
@@ -67,11 +69,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="cases to run, by name or number; default all")
     parser.add_argument("--random", type=int, metavar="SEED", help="run the random-shape suite")
+    parser.add_argument("--fused", action="store_true", help="run the fused suite")
     parser.add_argument("--count", type=int, default=20, help="how many random shapes")
     parser.add_argument("--seconds", type=float, default=5, help="tuning for each case")
     parser.add_argument("--verbose", action="store_true", help="show every time, and the trace")
     args = parser.parse_args()
     suite = cases.OPERATORS if args.random is None else cases.random_shapes(args.random, args.count)
+    suite = fused.FUSED if args.fused else suite
     torch.set_num_threads(tw.thread_count())
     torch.set_grad_enabled(False)
 

@@ -14,13 +14,6 @@
 namespace tilewright {
 namespace {
 
-LowerOptions lowering_for(const Target& target, std::vector<std::string> constants) {
-  return {.vector_bits = target.vector_bits,
-          .constants = std::move(constants),
-          .gpu = target.gpu,
-          .dot_products = target.dot_products()};
-}
-
 runtime::Image make_image(const Module& module, const std::string& entry, const Target& target,
                           const LowerOptions& options) {
   const Lowered lowered = lower(module, entry, options);
@@ -53,6 +46,13 @@ bool is_overwritten(const PrimFunc& func, const Buffer& buffer) {
 }
 
 }  // namespace
+
+LowerOptions lowering_for(const Target& target, std::vector<std::string> constants) {
+  return {.vector_bits = target.vector_bits,
+          .constants = std::move(constants),
+          .gpu = target.gpu,
+          .dot_products = target.dot_products()};
+}
 
 Builder::Builder(const Module& module, const CompileOptions& options)
     : options_(options), entry_(options.entry.empty() ? entry_of(module) : options.entry) {

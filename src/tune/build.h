@@ -1,9 +1,12 @@
 // What compiling and tuning share.
 #pragma once
 
+#include "tilewright/lower/lower.h"
 #include "tilewright/tune/compile.h"
 
 namespace tilewright {
+
+LowerOptions lowering_for(const Target& target, std::vector<std::string> constants);
 
 /// A function that has been checked, and the options for it.
 class Builder {

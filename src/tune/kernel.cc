@@ -6,6 +6,7 @@
 #include "tilewright/ir/visit.h"
 #include "tilewright/schedule/plain_loops.h"
 #include "tilewright/script/print.h"
+#include "tilewright/tune/build.h"
 
 namespace tilewright {
 
@@ -55,7 +56,7 @@ std::string Kernel::source() const {
 }
 
 Lowered Kernel::lowered() const {
-  LowerOptions options{.vector_bits = target_.vector_bits, .gpu = target_.gpu};
+  LowerOptions options = lowering_for(target_, {});
   for (const auto& [name, array] : executable_.constants()) options.constants.push_back(name);
   return lower(module_, entry_, options);
 }

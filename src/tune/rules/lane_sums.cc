@@ -230,7 +230,7 @@ Stage lane_sums(const Group& group, const Target& target) {
   if (!along) return {};
   Stage stage;
   const auto shared = std::make_shared<const Group>(group);
-  for (const int64_t rows : {1, 2, 4, 8, 16}) {
+  for (const int64_t rows : {1, 2, 4, 8}) {
     for (const int64_t vectors : {1, 2, 4, 8}) {
       if (rows * vectors > target.vector_registers / 2 ||
           rows > (row ? nest.axes[*row].extent : 1) ||

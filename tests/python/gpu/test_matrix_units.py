@@ -126,7 +126,7 @@ def test_a_resident_block_goes_through_many_tiles(k, cluster):
 def test_the_rules_pick(target, shape, dtype, sums, flips, batch):
     tensors = product(*shape, dtype, sums, flips, batch)
     a, b, c = data_for(tensors)
-    kernel = on_gpu.run(te.create_prim_func(list(tensors)), a, b, c, target=target)
+    on_gpu.run(te.create_prim_func(list(tensors)), a, b, c, target=target)
     np.testing.assert_array_equal(c, multiplied(a, b, flips))
 
 
