@@ -207,23 +207,49 @@ class Unifier : public Mutator {
     const std::string scope = mutate(node.buffer)->scope;
     // Threads that would all do the same to one element leave it to the first.
     const AxisSet differ = diverges_ | axes_in(node.indices) | axes_in({node.predicate});
-    const bool is_common =
-        is_shared(scope) || (is_global(scope) && !personal_.contains(node.buffer->data));
+    const bool is_common = is_shared(scope)
+                               ? !scratch_.contains(node.buffer->data)
+                               : is_global(scope) && !personal_.contains(node.buffer->data);
     const AxisSet alike = is_common ? kThreadAxes & ~differ : AxisSet();
     note(node.buffer, true, alike);
     if (is_private(scope)) return descend(stmt);
     return once(descend(stmt), alike | (is_shared(scope) ? missing() & kThreadAxes : missing()));
   }
 
+  bool is_in_thread() const {
+    return std::any_of(nests_.begin() + kFirstThreadAxis, nests_.end(),
+                       [](const Nest& nest) { return bool(nest.var); });
+  }
+
+  /// Whether threads put values of their own into the same elements of a shared buffer.
+  bool is_scratch(const Allocate& node) const {
+    VarSet threads;
+    for (size_t axis = kFirstThreadAxis; axis < kAxes; ++axis) {
+      if (nests_[axis].var) threads.insert(nests_[axis].var);
+    }
+    for_each<For>(node.body, [&](const For& loop) {
+      if (axis_of(loop)) threads.insert(loop.var);
+    });
+    bool is_placed = false;
+    bool varies = personal_.contains(node.buffer->data);
+    for_each<Store>(node.body, [&](const Store& store) {
+      if (store.buffer->data != node.buffer->data) return;
+      for (const Expr& index : store.indices) is_placed |= uses_any(index, threads);
+      for_each<Load>(store.value,
+                     [&](const Load& read) { varies |= scratch_.contains(read.buffer->data); });
+    });
+    return varies && !is_placed;
+  }
+
   /// A global buffer that is made inside the kernel belongs to a thread or a block. If its size is
   /// a symbol, or it belongs to some of a block's threads, it is a slice of a larger one.
   Stmt allocate(const Stmt& stmt, const Allocate& node) {
+    if (is_shared(node.buffer->scope) && is_in_thread() && is_scratch(node))
+      scratch_.insert(node.buffer->data);
     if (!is_global(node.buffer->scope)) return descend(stmt);
     const bool is_common = (missing() & kThreadAxes).any();
     BufferFields fields = *mutate(node.buffer);
-    const bool is_of_team =
-        is_common && std::any_of(nests_.begin() + kFirstThreadAxis, nests_.end(),
-                                 [](const Nest& nest) { return bool(nest.var); });
+    const bool is_of_team = is_common && is_in_thread();
     if ((constant_size(node.buffer) && !is_of_team) ||
         !std::ranges::all_of(fields.shape,
                              [&](const Expr& extent) { return is_known_at_launch(extent); })) {
@@ -313,6 +339,7 @@ class Unifier : public Mutator {
   Analyzer& analyzer_;
   std::vector<Var> free_;
   VarSet personal_;
+  VarSet scratch_;
   std::vector<Buffer> outside_;  // What is allocated round the launch.
   AxisSet diverges_;             // The axes that may decide whether a statement runs.
   std::array<ThreadAxis, kAxes> axes_;

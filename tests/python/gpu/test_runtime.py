@@ -220,7 +220,7 @@ kernel = tw.compile(tw.script.from_source({AXPY!r}), "cuda", constants=constants
 kernel.save({str(tmp_path / "k")!r})
 """
     hidden = {"TILEWRIGHT_CUDA": None, "CUDA_VISIBLE_DEVICES": "", "TILEWRIGHT_NVRTC": tmp_path}
-    done = run(sys.executable, "-c", build, **hidden)
+    done = run(sys.executable, "-c", build, TILEWRIGHT_CACHE="off", **hidden)
     assert done.returncode == 0, done.stderr
     assert b".entry" not in (tmp_path / "k").read_bytes()
     kernel = pickle.loads(pickle.dumps(tw.load(tmp_path / "k")))

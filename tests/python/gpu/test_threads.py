@@ -121,3 +121,27 @@ def test_threads_with_different_trip_counts_reach_the_same_barriers():
     x, y = noise(4, 40), np.empty((4, 40), "float32")
     on_gpu.run(reverse, x, y)
     np.testing.assert_array_equal(y, x[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "scopes", [("global", "shared"), ("shared", "shared"), ("shared", "local")]
+)
+def test_each_thread_has_its_own_values_in_scratch_memory(scopes):
+    source = f"""
+@T.prim_func
+def main(X: T.Buffer((8, 5), "int32"), Y: T.Buffer((8, 5), "int32")):
+    for r in T.thread_binding(8, thread="threadIdx.x"):
+        with T.block("row"):
+            vr = T.axis.remap("S", [r])
+            first = T.alloc_buffer((5,), "int32", scope="{scopes[0]}")
+            second = T.alloc_buffer((5,), "int32", scope="{scopes[1]}")
+            for i in range(5):
+                first[i] = X[vr, i] + 1
+            for i in range(5):
+                second[i] = first[4 - i]
+            for i in range(5):
+                Y[vr, i] = second[i]
+"""
+    x, y = np.arange(40, dtype="int32").reshape(8, 5), np.zeros((8, 5), "int32")
+    on_gpu.run(tw.script.from_source(source), x, y)
+    np.testing.assert_array_equal(y, x[:, ::-1] + 1)
