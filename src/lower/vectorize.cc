@@ -107,6 +107,15 @@ class Vectorizer : public Mutator {
     return result;
   }
 
+  /// A mask that holds loads is named. Copied into other loads, it would double at each nesting.
+  template <class Make>
+  static Expr with_named(const Expr& mask, const Make& make) {
+    if (!mask.reads_memory()) return make(mask);
+    const Var name("mask", mask.dtype());
+    const Expr body = make(name);
+    return {body.dtype(), LetExpr{name, mask, body}};
+  }
+
   bool some_lane_runs() {
     const auto runs = [&](int lane) {
       return analyzer_.proves(substitute(condition_, {{var_, integer(lane)}}),
@@ -119,9 +128,11 @@ class Vectorizer : public Mutator {
     const Expr a = mutate(node.a);
     if (is_logical(node.op) && a.dtype().is_vector()) {
       const bool is_and = node.op == BinaryOp::kAnd;
-      return binary(
-          node.op, a,
-          masked(is_and ? node.a : logical_not(node.a), is_and ? a : logical_not(a), node.b));
+      return with_named(a, [&](const Expr& mask) {
+        return binary(node.op, mask,
+                      masked(is_and ? node.a : logical_not(node.a),
+                             is_and ? mask : logical_not(mask), node.b));
+      });
     }
     const Expr b = mutate(node.b);
     if (is_logical(node.op) && b.dtype().is_vector() && b.reads_memory()) {
@@ -165,8 +176,10 @@ class Vectorizer : public Mutator {
     const Expr mask = mutate(condition);
     if (!mask.dtype().is_vector())
       return if_then_else(mask, mutate(node.args[1]), mutate(node.args[2]));
-    return select(mask, masked(condition, mask, node.args[1]),
-                  masked(logical_not(condition), logical_not(mask), node.args[2]));
+    return with_named(mask, [&](const Expr& named) {
+      return select(named, masked(condition, named, node.args[1]),
+                    masked(logical_not(condition), logical_not(named), node.args[2]));
+    });
   }
 
   Stmt vector_branch(const If& node) {

@@ -126,6 +126,8 @@ std::vector<Stage> cpu_stages(Schedule& sch, const BlockRV& root, const Target& 
   double cycles = 2 * passed /
                   (2 * passed > static_cast<double>(target.l2_bytes) ? kL3Bandwidth : kL2Bandwidth);
   for (const Stage& stage : apart) cycles += stage[0].cycles;
+  // Whole temporaries also cost memory, and push the caller's data out of the caches.
+  if (passed > static_cast<double>(target.l2_bytes)) cycles *= 1.25;
   Stage together = banded(sch, blocks, target, constants);
   if (together.empty()) return apart;
   together = ranked(std::move(together), blocks, target);
