@@ -36,7 +36,8 @@ class Estimator {
  private:
   double product(FunctionRef<bool(const For&)> counts, size_t from = 0) const {
     double total = 1;
-    for (size_t i = from; i < loops_.size(); ++i) total *= counts(*loops_[i]) ? extent_of(*loops_[i]) : 1;
+    for (size_t i = from; i < loops_.size(); ++i)
+      total *= counts(*loops_[i]) ? extent_of(*loops_[i]) : 1;
     return total;
   }
 
@@ -88,7 +89,8 @@ class Estimator {
     const bool reduces = tile > 0;
     const auto in_tile = [&](const For& loop) {
       const auto position = static_cast<size_t>(std::ranges::find(loops_, &loop) - loops_.begin());
-      return reduces && (loop.thread.empty() ? position >= tile : loop.thread.starts_with("vthread"));
+      return reduces &&
+             (loop.thread.empty() ? position >= tile : loop.thread.starts_with("vthread"));
     };
     const double sums = std::max(product(in_tile) / lanes, 1.0);
     const double registers = target_.gpu ? kThreadRegisters : target_.vector_registers - 4;

@@ -73,8 +73,9 @@ Ints tiles_of(const Step& step) {
 /// Moves a factor from one tile of a loop to another.
 std::optional<Trace> move_factor(const Trace& trace, size_t at, Schedule& random) {
   const InstructionFields& sampler = *trace.steps[at].instruction;
-  const auto* limit =
-      sampler.primitive->name == "sample_perfect_tile" ? sampler.arguments[2].as<int64_t>() : nullptr;
+  const auto* limit = sampler.primitive->name == "sample_perfect_tile"
+                          ? sampler.arguments[2].as<int64_t>()
+                          : nullptr;
   Ints tiles = tiles_of(trace.steps[at]);
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const size_t from = random.fork_seed() % tiles.size();
@@ -132,9 +133,9 @@ Mutator mutate_compute_location() {
   return {"MutateComputeLocation",
           [](const Trace& whole, Schedule& start, const Target&) -> std::optional<Trace> {
             const Trace trace = whole.without_postproc();
-            const Steps places = steps_where(trace, "sample_compute_location", [](const Step& step) {
-              return step.decision.as<int64_t>() != nullptr;
-            });
+            const Steps places = steps_where(
+                trace, "sample_compute_location",
+                [](const Step& step) { return step.decision.as<int64_t>() != nullptr; });
             for (int attempt = 0; !places.empty() && attempt < kAttempts; ++attempt) {
               const size_t at = pick(start, places);
               Trace prefix = trace.with_decision(at, {});
@@ -162,8 +163,8 @@ Mutator mutate_parallel(int64_t max_jobs_per_core) {
   return {"MutateParallel",
           [=](const Trace& whole, Schedule& start, const Target& target) -> std::optional<Trace> {
             Trace trace = whole.without_postproc();
-            const Steps marks =
-                steps_where(trace, "annotate", [](const Step& s) { return annotates(s, kParallel); });
+            const Steps marks = steps_where(trace, "annotate",
+                                            [](const Step& s) { return annotates(s, kParallel); });
             Schedule sch = start;
             if (marks.empty() || !sch.replay(trace)) return std::nullopt;
             std::set<int64_t> counts;

@@ -99,9 +99,11 @@ std::optional<size_t> fusion_depth(Schedule& sch, const BlockRV& block, const Bl
   size_t count = 0;
   while (count < std::min(ours.size(), theirs.size()) &&
          kind_of(at(sch, ours[count])) == IterKind::kSpatial &&
-         std::ranges::all_of(consumers, [&](const BlockRV& consumer) {
-           return at(sch, consumer).is_within(at(sch, theirs[count]).stmt());
-         })) {
+         std::ranges::all_of(
+             consumers,
+             [&](const BlockRV& consumer) {
+               return at(sch, consumer).is_within(at(sch, theirs[count]).stmt());
+             })) {
     ++count;
   }
   return count == 0 ? std::nullopt : std::optional(count - 1);

@@ -13,8 +13,8 @@ struct Tiling {
   const TilingOptions* options;
   Schedule sch;
   BlockRV block;
-  std::vector<Loops> tiles;                // By level.
-  std::vector<std::vector<Value>> sizes;   // By level, for the spatial levels.
+  std::vector<Loops> tiles;               // By level.
+  std::vector<std::vector<Value>> sizes;  // By level, for the spatial levels.
   Blocks read_caches;
 
   /// How a loop is cut into `count` levels: it returns the loops, and fills in their sizes.

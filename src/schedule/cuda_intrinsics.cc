@@ -37,10 +37,11 @@ PrimFunc function_of(const Tiles& tiles, bool has_strides, const std::string& bo
   std::string reads = tiles.size() == 3 ? tiles[2].name + "[:, :], " : "";
   for (const Tile& tile : tiles) {
     handles += fmt::format("p{}: T.handle, ", tile.name);
-    views += fmt::format("    {0} = T.match_buffer(p{0}, ({1}, {2}), \"{3}\", scope={4}, "
-                         "offset_factor={2}, strides={5})\n",
-                         tile.name, tile.rows, tile.columns, tile.dtype.name(), quote(tile.scope),
-                         has_strides ? "[T.int32(), T.int32()]" : "[]");
+    views += fmt::format(
+        "    {0} = T.match_buffer(p{0}, ({1}, {2}), \"{3}\", scope={4}, "
+        "offset_factor={2}, strides={5})\n",
+        tile.name, tile.rows, tile.columns, tile.dtype.name(), quote(tile.scope),
+        has_strides ? "[T.int32(), T.int32()]" : "[]");
     if (&tile != &tiles.back()) reads += tile.name + "[:, :], ";
   }
   return parse_function(fmt::format("@T.prim_func\ndef intrinsic({}):\n{}"
@@ -51,11 +52,12 @@ PrimFunc function_of(const Tiles& tiles, bool has_strides, const std::string& bo
 }
 
 std::string element_loops(int64_t rows, int64_t columns, const std::string& statement) {
-  return fmt::format("        for i, j in T.grid({}, {}):\n"
-                     "            with T.sblock(\"element\"):\n"
-                     "                vi, vj = T.axis.remap(\"SS\", [i, j])\n"
-                     "                {}",
-                     rows, columns, statement);
+  return fmt::format(
+      "        for i, j in T.grid({}, {}):\n"
+      "            with T.sblock(\"element\"):\n"
+      "                vi, vj = T.axis.remap(\"SS\", [i, j])\n"
+      "                {}",
+      rows, columns, statement);
 }
 
 std::string copy_loops(const Tile& from, const Tile& to, int64_t rows, int64_t columns) {
@@ -68,14 +70,14 @@ std::string fill_loops(const Tile& tile, int64_t rows, int64_t columns) {
 
 std::string product_loops(const Tiles& tiles, TileShape shape, bool a_is_transposed,
                           bool b_is_transposed) {
-  return fmt::format("        for i, j, k in T.grid({0}, {1}, {2}):\n"
-                     "            with T.sblock(\"update\"):\n"
-                     "                vi, vj, vk = T.axis.remap(\"SSR\", [i, j, k])\n"
-                     "                {3} = {3} + {4}.astype(\"{6}\") * {5}.astype(\"{6}\")",
-                     shape[0], shape[1], shape[2], tiles[2].at("vi", "vj"),
-                     a_is_transposed ? tiles[0].at("vk", "vi") : tiles[0].at("vi", "vk"),
-                     b_is_transposed ? tiles[1].at("vj", "vk") : tiles[1].at("vk", "vj"),
-                     tiles[2].dtype.name());
+  return fmt::format(
+      "        for i, j, k in T.grid({0}, {1}, {2}):\n"
+      "            with T.sblock(\"update\"):\n"
+      "                vi, vj, vk = T.axis.remap(\"SSR\", [i, j, k])\n"
+      "                {3} = {3} + {4}.astype(\"{6}\") * {5}.astype(\"{6}\")",
+      shape[0], shape[1], shape[2], tiles[2].at("vi", "vj"),
+      a_is_transposed ? tiles[0].at("vk", "vi") : tiles[0].at("vi", "vk"),
+      b_is_transposed ? tiles[1].at("vj", "vk") : tiles[1].at("vk", "vj"), tiles[2].dtype.name());
 }
 
 TensorIntrin intrinsic(const Tiles& tiles, const std::string& loops, const std::string& calls) {
@@ -92,9 +94,10 @@ std::string in_each_lane(const std::vector<std::string>& calls) {
 
 /// The number of a tile among those of `rows` and `columns`, along the rows of its buffer.
 std::string tile_number(const Tile& tile, int64_t rows, int64_t columns) {
-  return fmt::format("({0}.elem_offset // {0}.strides[0] // {1} * ({0}.strides[0] // {2}) + "
-                     "{0}.elem_offset % {0}.strides[0] // {2})",
-                     tile.name, rows, columns);
+  return fmt::format(
+      "({0}.elem_offset // {0}.strides[0] // {1} * ({0}.strides[0] // {2}) + "
+      "{0}.elem_offset % {0}.strides[0] // {2})",
+      tile.name, rows, columns);
 }
 
 std::string fragment(const Tile& tile) { return tile_number(tile, tile.rows, tile.columns); }
@@ -106,7 +109,8 @@ std::string wmma_call(std::string_view name, const Tile& tile, TileShape shape,
 }
 
 std::string short_name(DType dtype, char signed_letter = 's') {
-  const std::string letter = dtype.is_signed() ? std::string(1, signed_letter) : dtype.name().substr(0, 1);
+  const std::string letter =
+      dtype.is_signed() ? std::string(1, signed_letter) : dtype.name().substr(0, 1);
   return (dtype == kBFloat16 ? "bf" : letter) + std::to_string(dtype.bits);
 }
 
@@ -131,16 +135,18 @@ std::string lane_offset(const Tile& tile) {
 
 std::string ldmatrix(bool transposes, const Tile& to, const std::string& offset,
                      const std::string& row, const std::string& column) {
-  return in_each_lane({fmt::format("T.ptx_ldmatrix({}, 4, \".b16\", {}.data, {}, "
-                                   "A.access_ptr(\"r\"), ({}) * A.strides[0] + {})",
-                                   transposes ? "True" : "False", to.name, offset, row, column)});
+  return in_each_lane(
+      {fmt::format("T.ptx_ldmatrix({}, 4, \".b16\", {}.data, {}, "
+                   "A.access_ptr(\"r\"), ({}) * A.strides[0] + {})",
+                   transposes ? "True" : "False", to.name, offset, row, column)});
 }
 
 std::string mma(std::string_view shape, const Tiles& tiles, const std::array<std::string, 3>& at) {
-  return fmt::format("T.ptx_mma(\"{}\", \"row\", \"col\", \"{}\", \"{}\", \"{}\", A.data, {}, "
-                     "B.data, {}, C.data, {}, False, dtype=\"{}\")",
-                     shape, tiles[0].dtype.name(), tiles[1].dtype.name(), tiles[2].dtype.name(),
-                     at[0], at[1], at[2], tiles[2].dtype.name());
+  return fmt::format(
+      "T.ptx_mma(\"{}\", \"row\", \"col\", \"{}\", \"{}\", \"{}\", A.data, {}, "
+      "B.data, {}, C.data, {}, False, dtype=\"{}\")",
+      shape, tiles[0].dtype.name(), tiles[1].dtype.name(), tiles[2].dtype.name(), at[0], at[1],
+      at[2], tiles[2].dtype.name());
 }
 
 TensorIntrin m16n8k8_load(bool is_b) {
@@ -181,10 +187,18 @@ void add_m16n8k8(Table& table, DType total) {
 
 Tile warp_tile(std::string name, DType dtype) {
   if (dtype.bits == 8) {
-    return {std::move(name), 32, 16, dtype, "warp",
+    return {std::move(name),
+            32,
+            16,
+            dtype,
+            "warp",
             "4 * ({0} % 8) + {1} % 16 // 4, 8 * ({1} // 16) + {0} // 8 * 4 + {1} % 4"};
   }
-  return {std::move(name), 32, 8, dtype, "warp",
+  return {std::move(name),
+          32,
+          8,
+          dtype,
+          "warp",
           "4 * ({0} % 8) + {1} % 8 // 2, 4 * ({1} // 8) + {0} // 8 * 2 + {1} % 2"};
 }
 
@@ -197,10 +211,11 @@ TensorIntrin warp_load(DType dtype, const std::string& scope, bool is_b, bool is
   const int64_t half = 16 / dtype.bytes();
   const Tile from{"A", 16, 2 * half, dtype, scope};
   const Tile to = warp_tile("C", dtype);
-  return intrinsic({from, to}, copy_loops(from, to, 16, 2 * half),
-                   ldmatrix(is_b != is_transposed, to, own_row(to),
-                            is_transposed ? "tx // 16 * 8 + tx % 8" : "tx % 16",
-                            fmt::format("{} * {}", is_transposed ? "tx % 16 // 8" : "tx // 16", half)));
+  return intrinsic(
+      {from, to}, copy_loops(from, to, 16, 2 * half),
+      ldmatrix(is_b != is_transposed, to, own_row(to),
+               is_transposed ? "tx // 16 * 8 + tx % 8" : "tx % 16",
+               fmt::format("{} * {}", is_transposed ? "tx % 16 // 8" : "tx // 16", half)));
 }
 
 TensorIntrin warp_sync(DType operand, DType total, bool a_is_transposed, bool b_is_transposed) {
@@ -223,7 +238,9 @@ void add_warp(Table& table, const std::string& load_scope, const std::string& st
   const auto own_sums = [](const std::string& statement) {
     return in_each_lane({"for x in T.unroll(8):", "    " + statement});
   };
-  table[names.at("load_a")] = [=] { return warp_load(operand, load_scope, false, a_is_transposed); };
+  table[names.at("load_a")] = [=] {
+    return warp_load(operand, load_scope, false, a_is_transposed);
+  };
   table[names.at("load_b")] = [=] { return warp_load(operand, load_scope, true, b_is_transposed); };
   table[names.at("compute")] = [=] {
     return warp_sync(operand, total, a_is_transposed, b_is_transposed);
@@ -285,9 +302,10 @@ TensorIntrin wmma_sync(TileShape shape, DType operand, DType total, bool b_is_tr
               {"B", shape[2], shape[1], operand, "wmma.matrix_b"},
               {"C", shape[0], shape[1], total, kSums}};
   if (b_is_transposed) std::swap(tiles[1].rows, tiles[1].columns);
-  return intrinsic(tiles, product_loops(tiles, shape, false, b_is_transposed),
-                   line(fmt::format("T.tvm_mma_sync(C.data, {2}, A.data, {0}, B.data, {1}, C.data, {2})",
-                                    fragment(tiles[0]), fragment(tiles[1]), fragment(tiles[2]))));
+  return intrinsic(
+      tiles, product_loops(tiles, shape, false, b_is_transposed),
+      line(fmt::format("T.tvm_mma_sync(C.data, {2}, A.data, {0}, B.data, {1}, C.data, {2})",
+                       fragment(tiles[0]), fragment(tiles[1]), fragment(tiles[2]))));
 }
 
 Group wmma_group(const std::string& load_scope, const std::string& store_scope, DType operand,

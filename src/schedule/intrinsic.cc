@@ -65,7 +65,9 @@ struct Registry {
   /// Those that are parsed when they are first asked for.
   std::map<std::string, std::function<TensorIntrin()>> makers = cuda_intrinsics();
 
-  bool has(const std::string& name) const { return by_name.contains(name) || makers.contains(name); }
+  bool has(const std::string& name) const {
+    return by_name.contains(name) || makers.contains(name);
+  }
 };
 
 Registry& registry() {

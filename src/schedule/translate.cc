@@ -49,7 +49,8 @@ Result<Trace> translate_trace(Trace trace, const Module& from, const Module& to)
 
 Trace rename_function(Trace trace, const std::string& from, const std::string& to) {
   for (Step& step : trace.steps) {
-    const auto* function = is_lookup(step) ? step.instruction->arguments[1].as<std::string>() : nullptr;
+    const auto* function =
+        is_lookup(step) ? step.instruction->arguments[1].as<std::string>() : nullptr;
     if (function && *function == from) set_argument(step, 1, to);
   }
   return trace;

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-
 #include "tilewright/ir/build.h"
 #include "tilewright/lower/gpu/ptx.h"
 #include "tilewright/support/integer.h"

@@ -11,7 +11,8 @@ namespace {
 Expr scale_for(const Expr& divisor) {
   const auto number = [](double value) { return float_constant(kFloat32, value); };
   const Expr size = call(Op::kAbs, {divisor});
-  return select(lt(size, number(0x1p-126)), number(0x1p24), select(gt(size, number(0x1p126)), number(0.25), number(1)));
+  return select(lt(size, number(0x1p-126)), number(0x1p24),
+                select(gt(size, number(0x1p126)), number(0.25), number(1)));
 }
 
 Stmt with_reciprocals(const For& loop) {
@@ -31,13 +32,15 @@ Stmt with_reciprocals(const For& loop) {
   const Stmt body = rewrite(loop.body, [&](const Expr& expr) {
     const Binary* node = as_binary(expr, BinaryOp::kDiv);
     const DType dtype = expr.dtype();
-    if (!node || !dtype.is_float() || dtype.bits > 32 || dtype.is_vector() || !is_invariant(node->b) || is_invariant(node->a))
+    if (!node || !dtype.is_float() || dtype.bits > 32 || dtype.is_vector() ||
+        !is_invariant(node->b) || is_invariant(node->a))
       return expr;
     const Expr divisor = named("divisor", cast(kFloat32, node->b));
     const Expr scale = named("scale", scale_for(divisor));
     const Expr dividend = cast(kFloat32, node->a);
     const bool is_unscaled = scale.as<FloatImm>() && scale.as<FloatImm>()->value == 1;
-    return cast(dtype, (is_unscaled ? dividend : dividend * scale) * named("reciprocal", float_constant(kFloat32, 1) / (divisor * scale)));
+    return cast(dtype, (is_unscaled ? dividend : dividend * scale) *
+                           named("reciprocal", float_constant(kFloat32, 1) / (divisor * scale)));
   });
   return passes::with_bindings(bindings, passes::with_body(loop, body));
 }
@@ -49,7 +52,8 @@ Stmt divide_by_reciprocals(const Stmt& body) {
     const auto* loop = stmt.as<For>();
     const auto divides = [](const Store& store) {
       bool found = false;
-      for_each<Binary>(store.value, [&](const Binary& node) { found |= node.op == BinaryOp::kDiv; });
+      for_each<Binary>(store.value,
+                       [&](const Binary& node) { found |= node.op == BinaryOp::kDiv; });
       return found;
     };
     const bool is_innermost = loop && !passes::contains<For>(loop->body);
