@@ -17,6 +17,7 @@ constexpr int64_t kPageBytes = 4096;
 constexpr double kScatteredSlowness = 2;
 constexpr double kStepCycles = 0.1;
 constexpr double kLoopExitCycles = 3;
+constexpr double kSharedLineCycles = 8;
 constexpr double kTileCycles = 16;
 
 /// The share of the smaller costs that does not hide behind the largest.
@@ -136,7 +137,8 @@ class Estimate {
       copies *= shape_.unrolled[axis] ? whole_[axis] : 1;
     return largest * (1 + copies * kCodeCost) + kExposed * std::min(near, computing) +
            kExposedFar * std::min(far, computing) + staging_cycles(share) +
-           (plan_.is_parallel ? kDispatchCycles : 0) + tasks_ * share * kLoopExitCycles;
+           (plan_.is_parallel ? kDispatchCycles : 0) + tasks_ * share * kLoopExitCycles +
+           shared_lines() * kSharedLineCycles;
   }
 
  private:
@@ -167,6 +169,18 @@ class Estimate {
                                       work_before(std::floor(tasks_ * thread / threads_)));
     }
     return largest;
+  }
+
+  /// The lines of output that a thread shares with another. Callers' arrays seldom start at a line,
+  /// so threads that divide the columns share one in every row.
+  double shared_lines() const {
+    double before = 1;
+    auto loop = outer_.begin();
+    for (; loop->axis != axes_.column; ++loop) before *= loop->trips;
+    if (before >= threads_ || loop->trips == 1 || !axes_.output_is_dense) return 0;
+    double rows = 1 / before;
+    for (const size_t axis : axes_.rows) rows *= whole_[axis];
+    return rows;
   }
 
   double computing_cycles() const {
