@@ -157,8 +157,8 @@ std::optional<Stages> Stages::of(const For& loop, const VarSet& written) {
     bool is_copy = tile != buffers.end() && !passes::has_effects(step) &&
                    std::ranges::none_of(free_variables(step), depends) &&
                    std::ranges::none_of(steps, also_writes);
-    for_each<Load>(
-        step, [&](const Load& read) { is_copy = is_copy && read.buffer->data != (*tile)->data; });
+    // What a step has itself put in shared memory would not have arrived when it reads it.
+    for_each<Load>(step, [&](const Load& read) { is_copy &= !is_shared(read.buffer->scope); });
     (is_copy ? stages.copies : rest).push_back(step);
     if (!is_copy) continue;
     stages.tiles.push_back(*tile);

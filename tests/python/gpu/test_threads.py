@@ -145,3 +145,24 @@ def main(X: T.Buffer((8, 5), "int32"), Y: T.Buffer((8, 5), "int32")):
     x, y = np.arange(40, dtype="int32").reshape(8, 5), np.zeros((8, 5), "int32")
     on_gpu.run(tw.script.from_source(source), x, y)
     np.testing.assert_array_equal(y, x[:, ::-1] + 1)
+
+
+def test_a_pipeline_waits_for_a_copy_that_another_copy_reads():
+    source = """
+@T.prim_func
+def main(X: T.Buffer((4, 2, 8), "int32"), Y: T.Buffer((4, 2, 8), "int32")):
+    for t in T.thread_binding(8, thread="threadIdx.x"):
+        for k in T.serial(4, annotations={"pipeline_stages": 3}):
+            with T.block("step"):
+                tile = T.alloc_buffer((2, 8), "int32", scope="shared")
+                for r in range(2):
+                    with T.block("row"):
+                        row = T.alloc_buffer((8,), "int32", scope="shared")
+                        row[t] = X[k, r, t]
+                        tile[r, t] = row[7 - t]
+                for r in range(2):
+                    Y[k, r, t] = tile[r, 7 - t]
+"""
+    x = np.arange(64, dtype="int32").reshape(4, 2, 8)
+    on_gpu.run(tw.script.from_source(source), x, y := np.zeros_like(x))
+    np.testing.assert_array_equal(y, x)
