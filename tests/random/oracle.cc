@@ -90,7 +90,10 @@ bool Oracle::check(const Schedule& sch, const Target& target, bool must_compile)
     *replayed.replay(trace);
     require_equal(sch.mod(), replayed.mod(), "the replayed program");
   }
-  compare(run([&](auto arguments) { interpret(sch.mod(), "main", arguments); }), "the interpreter");
+  // Only a device has the matrix intrinsics that TVM's rules use.
+  if (to_script(sch.mod()).find("tvm_fill_fragment") == std::string::npos)
+    compare(run([&](auto arguments) { interpret(sch.mod(), "main", arguments); }),
+            "the interpreter");
 
   bool is_bound = false;
   for_each<For>(sch.func()->body,

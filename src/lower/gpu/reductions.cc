@@ -174,7 +174,7 @@ class Reduction {
       if (uses_any(part, folded_)) continue;
       for (const Var& var : vars_in(part)) kept_.insert(var);
     }
-    for (size_t i = path_.size() - 1; i-- > 0 && !path_[i]->as<Block>();) {
+    for (size_t i = path_.size() - 1; i-- > 0 && !is_boundary(*path_[i]);) {
       const auto* loop = path_[i]->as<For>();
       if (!loop || !is_bound(*loop) || !folded_.contains(loop->var) || is_int(loop->extent, 1))
         continue;
@@ -237,6 +237,15 @@ class Reduction {
   }
 
  private:
+  /// A block with axes answers for the loops outside it, and one that holds the output hides it.
+  bool is_boundary(const Stmt& stmt) const {
+    const auto* outer = stmt.as<Block>();
+    const auto is_output = [&](const Buffer& buffer) {
+      return std::ranges::count(block_.writes, buffer, &BufferRegion::buffer) > 0;
+    };
+    return outer && (!outer->iters.empty() || std::ranges::any_of(outer->allocations, is_output));
+  }
+
   bool find_team() {
     kernel_ =
         std::ranges::find_if(

@@ -166,3 +166,15 @@ def main(X: T.Buffer((4, 2, 8), "int32"), Y: T.Buffer((4, 2, 8), "int32")):
     x = np.arange(64, dtype="int32").reshape(4, 2, 8)
     on_gpu.run(tw.script.from_source(source), x, y := np.zeros_like(x))
     np.testing.assert_array_equal(y, x)
+
+
+def test_a_bound_reduction_round_a_partitioned_loop():
+    x, r = te.placeholder((5, 8), "int32", "X"), te.reduce_axis((0, 8))
+    sch = tw.Schedule(te.create_prim_func([x, te.compute((5,), lambda i: te.sum(x[i, r], r), "Y")]))
+    i, r = sch.get_loops("Y")
+    sch.reorder(r, i)
+    sch.bind(r, "threadIdx.x")
+    sch.loop_partition(i, [2, None])
+    x = np.arange(40, dtype="int32").reshape(5, 8)
+    on_gpu.run(sch, x, y := np.zeros(5, "int32"))
+    np.testing.assert_array_equal(y, x.sum(1))
