@@ -259,7 +259,28 @@ class Reduction {
       team_.extents[axis - kFirstThreadAxis] = as_int(loop.extent).value_or(1);
       team_.reduces[axis - kFirstThreadAxis] |= bound.contains(loop.var);
     });
-    return is_known && std::ranges::count(team_.reduces, true) == std::ssize(bound);
+    return is_known && std::ranges::count(team_.reduces, true) == std::ssize(bound) &&
+           !has_other_work();
+  }
+
+  /// Whether an outer loop has already given the team's threads different sums to do.
+  bool has_other_work() const {
+    VarSet varying;
+    for (const Stmt* stmt : path_) {
+      if (const auto* loop = stmt->as<For>()) {
+        const size_t axis = axis_of(*loop).value_or(0);
+        if (axis >= kFirstThreadAxis && team_.reduces[axis - kFirstThreadAxis] &&
+            !bound.contains(loop->var))
+          varying.insert(loop->var);
+      } else if (const auto* let = stmt->as<Let>(); let && uses_any(let->value, varying)) {
+        varying.insert(let->var);
+      } else if (const auto* outer = stmt->as<Block>()) {
+        for (const IterVar& iter : outer->iters) {
+          if (uses_any(iter.binding, varying)) varying.insert(iter.var);
+        }
+      }
+    }
+    return std::ranges::any_of(varying, [&](const Var& var) { return mentions(block_.body, var); });
   }
 
   /// Takes in the serial loops of the reduction, so that the threads meet only once.

@@ -178,3 +178,22 @@ def test_a_bound_reduction_round_a_partitioned_loop():
     x = np.arange(40, dtype="int32").reshape(5, 8)
     on_gpu.run(sch, x, y := np.zeros(5, "int32"))
     np.testing.assert_array_equal(y, x.sum(1))
+
+
+def test_threads_that_have_a_row_each_do_not_also_share_its_sum():
+    source = """
+@T.prim_func
+def main(X: T.Buffer((8, 8), "int32"), Y: T.Buffer((8,), "int32")):
+    for r in T.thread_binding(8, thread="threadIdx.x"):
+        with T.block("row"):
+            vr = T.axis.remap("S", [r])
+            for k in T.thread_binding(8, thread="threadIdx.x"):
+                with T.block("sum"):
+                    vk = T.axis.remap("R", [k])
+                    with T.init():
+                        Y[vr] = 0
+                    Y[vr] += X[vr, vk]
+"""
+    x = np.arange(64, dtype="int32").reshape(8, 8)
+    on_gpu.run(tw.script.from_source(source), x, y := np.zeros(8, "int32"))
+    np.testing.assert_array_equal(y, x.sum(1))
