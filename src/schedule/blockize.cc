@@ -175,6 +175,8 @@ Id blockize_blocks(Draft& draft, const std::vector<BlockAt>& blocks, bool preser
     std::erase_if(loops, [&](const LoopAt& loop) { return loop.path.size() <= depth; });
     for (const IterVar& iter : original.iters) {
       if (!original.init || iter.kind != IterKind::kReduce) continue;
+      if (as_int(iter.binding).value_or(0) != 0)
+        refuse("{} continues a reduction that starts outside the new block", block);
       for (const Var& var : vars_in(iter.binding)) {
         if (std::ranges::none_of(loops, [&](auto& l) { return l->var == var; }) &&
             !contains(symbols_of(parent.func), var)) {

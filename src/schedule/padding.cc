@@ -61,6 +61,9 @@ void pad_einsum(State& state, const BlockAt& block, const Ints& padding) {
   const Place nest = loops.empty() ? Place(block) : Place(loops[0]);
   if (child_blocks(nest).size() > 1 || block->predicate || !block->body.as<Store>())
     refuse("{} is not a single store, alone and unguarded in its loops", block);
+  if (block->annotations.contains("explicit_read_region") ||
+      block->annotations.contains("explicit_write_region"))
+    refuse("the regions of {} were set by hand, and would leave out the padding", block);
 
   Analyzer analyzer = block.context();
   Draft draft(block.func);

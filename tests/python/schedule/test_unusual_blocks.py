@@ -40,3 +40,25 @@ def test_padding_after_a_block_with_a_view():
     schedule = tw.Schedule(func, debug_mask="all")
     schedule.transform_layout("B", "B", lambda i: (i // 4, i % 4), pad_value=0.0)
     check(schedule, func)
+
+
+def summing():
+    x, r = tw.te.placeholder((3, 5), name="X"), tw.te.reduce_axis((0, 5))
+    y = tw.te.compute((3,), lambda i: tw.te.sum(x[i, r], r), "Y")
+    return tw.Schedule(tw.te.create_prim_func([x, y]))
+
+
+def test_blockize_refuses_the_tail_of_a_reduction():
+    schedule = summing()
+    _, tail = schedule.loop_partition(schedule.get_loops("Y")[1], [4, None], False)
+    with pytest.raises(tw.ScheduleError, match="starts outside the new block"):
+        schedule.blockize(schedule.get_child_blocks(tail))
+
+
+def test_padding_refuses_regions_that_were_set_by_hand():
+    schedule = summing()
+    schedule.annotate_buffer_access(
+        schedule.get_sblock("Y"), 0, "read", lambda i, r: ((0, 3), (0, 5))
+    )
+    with pytest.raises(tw.ScheduleError, match="set by hand"):
+        schedule.pad_einsum("Y", [4, 4])
