@@ -48,8 +48,6 @@ VarSet reduction_loops(const BlockAt& block, const LoopAt& factored) {
   if (feeds(factored->var, *block, IterKind::kSpatial))
     refuse("{} feeds a spatial axis of {}", factored, block);
   const std::vector<LoopAt> loops = block.loops();
-  if (!child_blocks(loops[0])[0].stmt().is(block.stmt()))
-    refuse("{} is not the first block under {}", block, loops[0]);
   VarSet reducing;
   for (const LoopAt& loop : loops) {
     const bool is_spatial = feeds(loop->var, *block, IterKind::kSpatial);
@@ -157,6 +155,8 @@ Id rfactor(State& state, const LoopAt& loop, int64_t factor_axis, bool extended)
   require_unconditional(block);
   const VarSet reducing = reduction_loops(block, loop);
   std::vector<LoopAt> loops = block.loops();
+  if (!extended && !child_blocks(loops[0])[0].stmt().is(block.stmt()))
+    refuse("{} is not the first block under {}", block, loops[0]);
   // The partial results can stay under the loops that the block shares with others.
   const auto own = std::ranges::find_if(loops, [&](const LoopAt& outer) {
     return !extended || reducing.contains(outer->var) || child_blocks(outer).size() == 1;
