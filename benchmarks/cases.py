@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import peers
 import torch
-from peers import Peers, same, tensor
+from peers import Peers, aligned, same, tensor
 from torch.nn import functional
 
 import tilewright as tw
@@ -23,6 +23,23 @@ class Case:
     expected: Any
     peers: Peers
     constants: list[str] = field(default_factory=list)
+    dtype: str = "float32"
+    # Relative to the largest output. float32 sums of up to 20,000 signed terms stay well within it.
+    tolerance: float = 2e-5
+
+    def check(self, name: str, result: Any) -> None:
+        error = np.abs(np.asarray(result).reshape(self.expected.shape) - self.expected).max()
+        if not error <= self.tolerance * np.abs(self.expected).max():
+            raise SystemExit(f"{name} is wrong by {error}")
+
+    def ours(self, name: str, kernel: tw.Kernel) -> Callable[[], None]:
+        """A checked call of `kernel`, on arrays that are allocated as the peers' are."""
+        given = [aligned(x) for key, x in self.inputs.items() if key not in self.constants]
+        poison = np.nan if "float" in self.dtype else -1
+        out = aligned(np.full(self.expected.shape, poison, self.dtype))
+        kernel(*given, out)
+        self.check(name, out)
+        return partial(kernel, *given, out)
 
 
 def data_for(tensors: Any) -> tuple[tw.PrimFunc, dict[str, Any]]:

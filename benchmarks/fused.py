@@ -62,13 +62,8 @@ def fused(tensors: Any, weights: int, formula: Callable[..., Any], plain: Any = 
         ),
         "ONNX Runtime": (exported(Formula(plain or formula, values[count:]), inputs), same),
     }
-    return Case(
-        func,
-        arrays,
-        formula(*(value.double() for value in values)).numpy(),
-        rivals,
-        list(arrays)[count:],
-    )
+    expected = formula(*(value.double() for value in values)).numpy()
+    return Case(func, arrays, expected, rivals, list(arrays)[count:], str(tensors[-1].dtype))
 
 
 def dense_gelu() -> Case:

@@ -3,26 +3,14 @@
 import argparse
 import statistics
 import time
-from functools import partial
-from typing import Any
 
 import cases
 import fused
-import numpy as np
+import narrow
 import torch
-from peers import tensor
 from race import race
 
 import tilewright as tw
-
-# Relative to the largest output. float32 sums of up to 20,000 signed terms stay well within it.
-TOLERANCE = 2e-5
-
-
-def check(name: str, result: Any, expected: Any) -> None:
-    error = np.abs(np.asarray(result).reshape(expected.shape) - expected).max()
-    if not error <= TOLERANCE * np.abs(expected).max():
-        raise SystemExit(f"{name} is wrong by {error}")
 
 
 def run_case(name: str, case: cases.Case, seconds: float, verbose: bool) -> float:
@@ -37,19 +25,9 @@ def run_case(name: str, case: cases.Case, seconds: float, verbose: bool) -> floa
             case.func, seconds=seconds, constants=constants, progress=False, database=False
         )
 
-    # Our arrays are allocated as the peers' are.
-    arguments = [
-        tensor(array).numpy() for key, array in case.inputs.items() if key not in constants
-    ]
-    holds_indices = case.expected.dtype.kind == "i"
-    out = tensor(case.expected.astype("int32" if holds_indices else "float32")).numpy()
-    contenders = {key: partial(kernel, *arguments, out) for key, kernel in kernels.items()}
-    for key, run in contenders.items():
-        out[...] = -1 if holds_indices else np.nan
-        run()
-        check(f"{name}, {key},", out, case.expected)
+    contenders = {key: case.ours(f"{name}, {key},", kernel) for key, kernel in kernels.items()}
     for key, (peer, restore) in case.peers.items():
-        check(f"{name} in {key}", restore(peer()), case.expected)
+        case.check(f"{name} in {key}", restore(peer()))
 
     times = race({**contenders, **{key: peer for key, (peer, _) in case.peers.items()}})
     best = min(case.peers, key=times.__getitem__)
@@ -70,12 +48,14 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="cases to run, by name or number; default all")
     parser.add_argument("--random", type=int, metavar="SEED", help="run the random-shape suite")
     parser.add_argument("--fused", action="store_true", help="run the fused suite")
+    parser.add_argument("--narrow", action="store_true", help="run bfloat16 and int8 operators")
     parser.add_argument("--count", type=int, default=20, help="how many random shapes")
     parser.add_argument("--seconds", type=float, default=5, help="tuning for each case")
     parser.add_argument("--verbose", action="store_true", help="show every time, and the trace")
     args = parser.parse_args()
     suite = cases.OPERATORS if args.random is None else cases.random_shapes(args.random, args.count)
     suite = fused.FUSED if args.fused else suite
+    suite = narrow.NARROW if args.narrow else suite
     torch.set_num_threads(tw.thread_count())
     torch.set_grad_enabled(False)
 

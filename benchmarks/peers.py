@@ -24,6 +24,13 @@ def tensor(array: Any) -> Any:
     return torch.from_numpy(np.ascontiguousarray(array)).clone()
 
 
+def aligned(array: Any) -> Any:
+    """The same as a NumPy array, of any type."""
+    copy = torch.empty(array.nbytes, dtype=torch.uint8).numpy().view(array.dtype)
+    copy[...] = array.ravel()
+    return copy.reshape(array.shape)
+
+
 def onnx_runtime(nodes: Sequence[Any], x: Any, **weights: Any) -> Callable[[], Any]:
     """A graph from `x` to `y`, with its output bound so that no call allocates or copies it."""
     helper = onnx.helper

@@ -3,8 +3,18 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 
-Contender = Callable[[], object]
+
+@dataclass
+class Elsewhere:
+    """A contender in another process, where `timed` is run for so many seconds."""
+
+    timed: Callable[[float], float]
+
+
+Contender = Callable[[], object] | Elsewhere
 
 IDLE_WINDOW = 0.01
 WARM_UP = 0.01
@@ -19,13 +29,22 @@ def wait_until_idle() -> None:
             return
 
 
-def _samples(run: Contender, seconds: float) -> list[float]:
+def _samples(run: Callable[[], object], seconds: float) -> list[float]:
     samples = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end:
         run()
         samples.append(time.perf_counter() - start)
     return samples
+
+
+def timed(run: Callable[[], object], seconds: float) -> float:
+    """The median seconds for one call. The process is idle before and after."""
+    wait_until_idle()
+    _samples(run, WARM_UP)
+    median = statistics.median(_samples(run, seconds))
+    wait_until_idle()
+    return median
 
 
 def race(
@@ -35,7 +54,6 @@ def race(
     medians: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            wait_until_idle()
-            _samples(run, WARM_UP)
-            medians[name].append(statistics.median(_samples(run, seconds)))
+            timer = run.timed if isinstance(run, Elsewhere) else partial(timed, run)
+            medians[name].append(timer(seconds))
     return {name: statistics.median(times) for name, times in medians.items()}
