@@ -1,6 +1,7 @@
 """Races GPU kernels against PyTorch (cuBLAS and cuDNN) and `torch.compile` (Triton), as tables.
 
 Every contender runs inside a CUDA graph, on sets of arrays that together exceed the cache.
+With `--assemble` nothing runs and no device is needed: the model's picks are only compiled.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -135,6 +137,36 @@ def run_case(name: str, case: Case, args: argparse.Namespace, bandwidth: float) 
     return ratios
 
 
+def assemble(args: argparse.Namespace) -> None:
+    """Fails if the assembler spills registers or serialises wgmma for any of the model's picks."""
+    print("| Case | Kernels | Most registers | Spills, bytes | Serialised | Compile, s |")
+    print("|---|--:|--:|--:|---|--:|")
+    failures = []
+    for suite in args.suites or SUITES:
+        for name, make in SUITES[suite].items():
+            if args.only not in name:
+                continue
+            func = tw.te.create_prim_func(list(make().tensors))
+            start = time.perf_counter()
+            kernel = tw.compile(func, f"cuda -arch={args.assemble}", database=False)
+            seconds = time.perf_counter() - start
+            used = kernel.resources()
+            spills = sum(each.spill_stores for each in used)
+            is_serialised = any(each.is_serialised for each in used)
+            print(
+                f"| {name} | {len(used)} | {max(each.registers for each in used)} | {spills} "
+                f"| {'yes' if is_serialised else 'no'} | {seconds:.2f} |",
+                flush=True,
+            )
+            if spills or is_serialised:
+                failures.append(name)
+            if args.sources:
+                args.sources.mkdir(parents=True, exist_ok=True)
+                (args.sources / f"{name.replace('/', ' by ')}.cu").write_text(kernel.source())
+    if failures:
+        raise SystemExit(f"Spilled or serialised: {'; '.join(failures)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default all")
@@ -142,7 +174,13 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the cases whose names hold this text")
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
     parser.add_argument("--verbose", action="store_true", help="show the summaries and traces")
+    parser.add_argument(
+        "--assemble", nargs="?", const="sm_90a", metavar="ARCH", help="report spills, and run nothing"
+    )
+    parser.add_argument("--sources", type=Path, help="with --assemble, save the CUDA source here")
     args = parser.parse_args()
+    if args.assemble:
+        return assemble(args)
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
