@@ -80,10 +80,16 @@ class Collector final : public Visitor {
           under(node.condition, node.then_case);
           if (node.else_case) under(logical_not(node.condition), node.else_case);
         },
-        [&](const While&) {
+        [&](const While& node) {
           const Saved saved(*this);
           place_.is_certain = false;
+          visit(node.condition);
+          under(cast(kBool, node.condition), node.body);
+        },
+        [&](const Seq& node) { visit_steps(node); },
+        [&](const Jump&) {
           descend(stmt);
+          ++jumps_;
         },
         [&](const Let& node) {
           visit(node.value);
@@ -103,6 +109,7 @@ class Collector final : public Visitor {
           loops(place.loops.size()),
           guards(place.guards.size()),
           is_certain(place.is_certain),
+          may_be_dead(place.may_be_dead),
           block(place.block),
           in_init(place.in_init) {}
     Saved(const Saved&) = delete;
@@ -111,6 +118,7 @@ class Collector final : public Visitor {
       place.loops.resize(loops);
       place.guards.resize(guards);
       place.is_certain = is_certain;
+      place.may_be_dead = may_be_dead;
       place.block = block;
       place.in_init = in_init;
     }
@@ -119,6 +127,7 @@ class Collector final : public Visitor {
     size_t loops;
     size_t guards;
     bool is_certain;
+    bool may_be_dead;
     const Block* block;
     bool in_init;
   };
@@ -136,11 +145,20 @@ class Collector final : public Visitor {
     return expr.reads_memory() || uses_any(expr, unknown_vars_);
   }
 
+  /// Whether memory has a say in every test that a condition makes.
+  bool rests_on_memory(const Expr& condition) const {
+    if (const auto* negated = condition.as<Not>()) return rests_on_memory(negated->a);
+    if (const auto* node = condition.as<Binary>(); node && node->a.dtype().is_bool())
+      return rests_on_memory(node->a) && rests_on_memory(node->b);
+    return condition.reads_memory() || uses_any(condition, loaded_vars_);
+  }
+
   void guard(const Expr& condition, Position position) {
     for (const Expr& part : conjuncts(resolve(condition))) {
       if (is_data(part) || part.dtype().is_vector() ||
           (position == Position::kValue && !analyzer_.is_exact(part))) {
         place_.is_certain = false;
+        place_.may_be_dead |= !rests_on_memory(part);
       } else {
         place_.guards.push_back(part);
       }
@@ -165,8 +183,27 @@ class Collector final : public Visitor {
       return;
     }
     const Interval range = intersect(analyzer_.bounds(resolved, position), {-kFar, kFar});
+    if (rests_on_memory(resolved)) loaded_vars_.insert(var);
     unknown_vars_.insert(var);
     unknown_.push_back({var, {integer(range.lo), integer(range.hi - range.lo + 1)}});
+  }
+
+  /// What follows `if condition: jump` is under the opposite condition.
+  void visit_steps(const Seq& steps) {
+    const Saved saved(*this);
+    for (const Stmt& step : steps.stmts) {
+      const int64_t before = jumps_;
+      visit(step);
+      if (jumps_ == before) continue;
+      const auto* branch = step.as<If>();
+      const Jump* exit = branch ? branch->then_case.as<Jump>() : nullptr;
+      if (exit) guard(logical_not(branch->condition), Position::kValue);
+      // These two also end the iterations that are still to come.
+      const bool ends_a_loop = exit && !place_.loops.empty() &&
+                               (exit->kind == JumpKind::kBreak || exit->kind == JumpKind::kReturn);
+      place_.may_be_dead |= !exit || jumps_ > before + 1 ||
+                            (ends_a_loop && !rests_on_memory(resolve(branch->condition)));
+    }
   }
 
   void visit_loop(const For& loop) {
@@ -354,6 +391,8 @@ class Collector final : public Visitor {
   Access place_;  // The loops, guards and block round the node that is being visited.
   VarMap values_;
   VarSet unknown_vars_;
+  VarSet loaded_vars_;  // Those of them whose values come from memory.
+  int64_t jumps_ = 0;   // How many have been visited.
   std::vector<Iterator> unknown_;
   std::unordered_map<Var, Buffer> owners_;
   std::unordered_map<Var, const MatchBuffer*> views_;

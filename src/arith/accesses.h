@@ -24,6 +24,9 @@ struct Access {
   std::vector<Expr> guards;
   /// Whether it surely happens wherever the guards hold.
   bool is_certain = true;
+  /// Whether it may never happen whatever the data, for a reason that `guards` cannot express: a
+  /// jump, a mask, or a condition on indices that may wrap.
+  bool may_be_dead = false;
   /// Whether it stands for a use of the buffer's address, or for a use of another view of it.
   bool is_opaque = false;
   const Block* block = nullptr;  // The innermost one. It lives as long as the statement does.

@@ -92,7 +92,8 @@ void check_program(const PrimFunc& func) {
   });
   Analyzer analyzer(func);
   for (const Access& access : arith::collect_accesses(analyzer, func->body)) {
-    for (size_t axis = 0; axis < access.indices.size() && !access.is_opaque; ++axis) {
+    if (access.is_opaque || access.may_be_dead) continue;
+    for (size_t axis = 0; axis < access.indices.size(); ++axis) {
       check_axis(analyzer, access, axis, true);
       check_axis(analyzer, access, axis, false);
     }

@@ -1,5 +1,7 @@
 """Statements, calls and views in generated code, on each target, against the interpreter."""
 
+import textwrap
+
 import numpy as np
 import pytest
 from targets import TARGETS
@@ -269,6 +271,7 @@ def test_symbolic_strides(dtype, target):
         ("B[i - 1] = A[i]", "`B` is written out of bounds: index 0 reaches -1"),
         ("B[i] = T.if_then_else(i < 5, A[2 * i], 0.0)", "reaches 8"),
         ("B[i] = T.Select(i < 7, A[i + 1], 0.0)", "reaches 8"),
+        ("B[i] = T.if_then_else(A[i] > 0, A[i + 8], 0.0)", "reaches 8"),
         ('B[i] = T.reinterpret("float64", A[i])', "reinterpret"),
     ],
 )
@@ -278,6 +281,31 @@ def test_an_error_at_compile_time_shows_its_line(statement, message):
     with pytest.raises(tw.ProgramError, match=f":4:.*{message}") as caught:
         tw.compile(func)
     assert statement in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "B[i] = T.if_then_else(i * k * k < i * k * k, A[i + 8], 0.0)",
+        "B[i] = T.if_then_else(not (A[i] > 0 or i + 8 >= 8), A[i + 8], 0.0)",
+        "far = i * k * k\nif far < far:\n    B[i] = A[i + 8]",
+        "while i + 8 < 8:\n    B[i] = A[i + 8]",
+        "if i + 8 >= 8:\n    continue\nB[i] = A[i + 8]",
+        "if i == 0:\n    break\nB[i] = A[i + 8]",
+        "if i < 8:\n    B[i] = 0\n    continue\nB[i] = A[i + 8]",
+    ],
+)
+def test_an_access_that_never_runs_is_not_out_of_bounds(statements):
+    body = "    for i in range(8):\n" + textwrap.indent(statements, " " * 8) + "\n"
+    b = np.zeros(8, "float32")
+    tw.compile(function("A: T.Buffer((8,)), B: T.Buffer((8,)), k: T.int32", body))(b + 1, b, 3)
+    assert not b.any()
+
+
+def test_a_jump_that_leaves_an_access_out_of_bounds_is_no_excuse():
+    body = "    for i in range(8):\n        if i < 4:\n            continue\n        A[i + 4] = 0\n"
+    with pytest.raises(tw.ProgramError, match="`A` is written out of bounds"):
+        tw.compile(function("A: T.Buffer((8,))", body))
 
 
 def test_an_instruction_that_llvm_cannot_select_is_an_error():
