@@ -86,10 +86,6 @@ class Runner {
   int64_t summarize() {
     int64_t fewest = INT64_MAX;
     for (const Primitive& primitive : all_primitives()) {
-      // These programs are all blocks, and have no products of narrow types.
-      if (primitive.name == "make_blocks" || primitive.name == "widen_sum" ||
-          primitive.name == "unsign_factor")
-        continue;
       const Tally& tally = counts_.tallies[primitive.name];
       fmt::print("{:28}{:9} accepted of {}\n", primitive.name, tally.accepted, tally.tried);
       fewest = std::min(fewest, tally.accepted);

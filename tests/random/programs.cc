@@ -77,9 +77,10 @@ class Writer {
   explicit Writer(uint64_t seed) : dice_(seed) {}
 
   Program write(int stages) {
-    symbol_ = dice_.pick<int64_t>({0, 1, 2, 3, 5, 7, 8, 9, 12, 17});
+    symbol_ = dice_.pick<int64_t>({0, 1, 2, 3, 5, 7, 8, 9, 12, kSymbolBound});
     symbol_type_ = dice_.pick({"int32", "int64"});
     wide_percent_ = dice_.pick({0, 0, 0, 50, 100});
+    plain_percent_ = dice_.pick({0, 0, 0, 0, 0, 0, 0, 0, 50, 100});
     Shape shape;
     for (int rank = dice_.pick({1, 2, 2, 2, 3}); rank > 0; --rank) shape.push_back(extent(shape));
     if (dice_.percent(20)) shape[dice_.below(shape.size())] = {symbol_, true};
@@ -89,10 +90,13 @@ class Writer {
       const Rule rule = dice_.pick<Rule>(
           {&Writer::elementwise, &Writer::elementwise, &Writer::elementwise, &Writer::pad,
            &Writer::stencil, &Writer::window, &Writer::rearrange, &Writer::reduce, &Writer::reduce,
-           &Writer::contract, &Writer::contract, &Writer::update, &Writer::recur, &Writer::nested});
+           &Writer::contract, &Writer::contract, &Writer::update, &Writer::recur, &Writer::nested,
+           &Writer::narrow_product});
       Tensor& source = dice_.percent(75) ? tensors_.back() : tensors_[dice_.below(tensors_.size())];
       const bool is_tame = source.bound < 1e11 && size_of(source.shape) < 4 * kMaxElements;
-      (this->*rule)(is_tame ? source : input(kFloat32, shape));
+      is_plain_ = dice_.percent(plain_percent_);
+      const Rule chosen = is_plain_ && dice_.percent(25) ? &Writer::rows : rule;
+      (this->*chosen)(is_tame ? source : input(kFloat32, shape));
     }
     return finish();
   }
@@ -174,7 +178,7 @@ class Writer {
       accumulate(stage, out, "max", read(x, indices, out));
     } else {
       Tensor& weights = input(x.dtype, stage.reduced);
-      const Tensor& out = result(x, stage.spatial, x.bound * kInputBound * 9);
+      const Tensor& out = sum_of_products(x, stage.spatial, x.bound * kInputBound * 9);
       accumulate(stage, out, "sum", read(x, indices, out) + " * " + read(weights, taps, out));
     }
     emit(stage);
@@ -267,13 +271,22 @@ class Writer {
     }
     Tensor& weights = input(x.dtype, shape);
     const double terms = static_cast<double>(x.shape.back().value);
-    Tensor& out = result(x, stage.spatial, (x.bound * terms + 1) * kInputBound);
+    Tensor& out = sum_of_products(x, stage.spatial, (x.bound * terms + 1) * kInputBound);
     accumulate(stage, out, "sum", read(x, left, out) + " * " + read(weights, right, out));
     emit(stage);
     if (dice_.percent(60)) return;
     const Texts v = axis_names(out.shape.size());
     const std::string bias = read(input(out.dtype, {out.shape.back()}), {v.back()}, out);
     assign(add(out.dtype, out.shape, out.bound), read(out, v, out) + " + " + bias);
+  }
+
+  /// Clamps to a type that dot-product instructions take, and multiplies in it.
+  void narrow_product(Tensor& x) {
+    Tensor& small = add(dice_.pick({kInt8, kInt8, kFloat16, kBFloat16}), x.shape, 2);
+    const std::string value = read(x, axis_names(x.shape.size()), x);
+    assign(small, fmt::format("T.Cast(\"{}\", T.min(T.max({}, {}), {}))", small.dtype.name(), value,
+                              number(x.dtype, -2), number(x.dtype, 2)));
+    dice_.percent(70) ? contract(small) : window(small);
   }
 
   void update(Tensor& x) {
@@ -285,7 +298,7 @@ class Writer {
     if (!v.empty() && dice_.percent(60)) {
       const size_t axis = dice_.below(v.size());
       const std::string guard = dice_.pick({"{}{} < 3", "{}{} % 2 == 0", "2 <= {}{}"});
-      if (dice_.percent(50)) {
+      if (!is_plain_ && dice_.percent(50)) {
         stage.where = fmt::format(fmt::runtime(guard), "i", axis);
       } else {
         stage.body = {"if " + fmt::format(fmt::runtime(guard), "v", axis) + ":",
@@ -317,6 +330,7 @@ class Writer {
   /// A block for each row, which holds two blocks and the temporary between them.
   void nested(Tensor& x) {
     if (x.shape.size() != 2 || x.shape[1].value == 0) return;
+    is_plain_ = false;
     const bool sums = dice_.percent(50);
     const Tensor& out = result(x, sums ? Shape{x.shape[0]} : x.shape,
                                (x.bound + 1) * static_cast<double>(x.shape[1].value));
@@ -337,6 +351,41 @@ class Writer {
               : Stage{.spatial = row.shape,
                       .body = {at(out, {"vr", "v0"}) + " = " + at(row, {width + " - 1 - v0"})}},
          3);
+  }
+
+  /// Plain loops over each row, which pass a scalar from one to the next: a sum, a running sum, or
+  /// the place of an extreme.
+  void rows(Tensor& x) {
+    if (x.shape.empty()) return;
+    const double length = static_cast<double>(x.shape.back().value);
+    const Tensor& out = result(x, x.shape, (x.bound + 1) * (length + 1));
+    const Texts v = axis_names(x.shape.size());
+    const std::string term = read(x, v, out);
+    // The scalars start afresh for each row, or go on from the row before.
+    const bool is_carried = v.size() > 1 && dice_.percent(20);
+    const std::string kept = fmt::format("kept{}", blocks_);
+    const std::string place = fmt::format("place{}", blocks_++);
+    const size_t kind = is_carried ? 2 : dice_.below(4);
+    const auto start = [&](size_t depth) {
+      line(depth, fmt::format("{} = {}", kept, number(out.dtype, dice_.pick({0, 0, 1}))));
+      if (kind >= 2) line(depth, fmt::format("{} = {}", place, number(out.dtype, -1)));
+    };
+    size_t depth = 1;
+    if (is_carried) start(depth);
+    for (size_t i = 0; i + 1 < v.size(); ++i)
+      line(depth++, fmt::format("for {} in range({}):", v[i], text(x.shape[i])));
+    if (!is_carried) start(depth);
+    const std::string along = fmt::format("for {} in range({}):", v.back(), text(x.shape.back()));
+    line(depth, along);
+    if (kind >= 2) {
+      line(depth + 1, fmt::format("if {} {} {}:", term, dice_.pick({"<", "<=", ">", ">="}), kept));
+      line(depth + 2, fmt::format("{} = {}", kept, term));
+      line(depth + 2, fmt::format("{} = T.Cast(\"{}\", {})", place, out.dtype.name(), v.back()));
+    } else {
+      line(depth + 1, fmt::format("{0} = {0} + {1}", kept, term));
+    }
+    if (kind != 1) line(depth, along);
+    line(depth + 1, fmt::format("{} = {} - {}", at(out, v), kind >= 2 ? place : term, kept));
   }
 
   // ------------------------------------------------------------------------------------ Tensors
@@ -375,6 +424,14 @@ class Writer {
     return add(dtype, std::move(shape), bound);
   }
 
+  /// The same, but often the 32-bit type in which narrow numbers are added up.
+  Tensor& sum_of_products(const Tensor& like, Shape shape, double bound) {
+    const DType wide = like.dtype.is_float() ? kFloat32 : kInt32;
+    const bool widens = like.dtype.bits < 32 && bound <= exact_range(wide) &&
+                        dice_.percent(like.dtype.is_float() ? 30 : 85);
+    return widens ? add(wide, std::move(shape), bound) : result(like, std::move(shape), bound);
+  }
+
   /// An element, in the type of `reader`.
   static std::string read(Tensor& tensor, const Texts& indices, const Tensor& reader) {
     tensor.is_read = true;
@@ -411,7 +468,27 @@ class Writer {
     }
   }
 
+  /// The same stage with no block. Its init is in the nest, or has a nest of its own.
+  void emit_plain(const Stage& stage) {
+    ++blocks_;
+    size_t depth = 1;
+    const auto open = [&](const Shape& axes, size_t first) {
+      for (const int64_t i : dice_.permutation(axes.size()))
+        line(depth++, fmt::format("for v{} in range({}):", first + i, text(axes[i])));
+    };
+    open(stage.spatial, 0);
+    for (const std::string& code : stage.init) line(depth, code);
+    const bool starts_apart = !stage.init.empty() && dice_.percent(50);
+    const bool sums_outside = starts_apart && dice_.percent(30);
+    if (starts_apart) depth = 1;
+    if (sums_outside) open(stage.reduced, stage.spatial.size());
+    if (starts_apart) open(stage.spatial, 0);
+    if (!sums_outside) open(stage.reduced, stage.spatial.size());
+    for (const std::string& code : stage.body) line(depth, code);
+  }
+
   void emit(const Stage& stage, size_t depth = 1) {
+    if (is_plain_) return emit_plain(stage);
     Shape axes = stage.spatial;
     axes.insert(axes.end(), stage.reduced.begin(), stage.reduced.end());
     std::vector<int64_t> order = dice_.permutation(axes.size());
@@ -460,7 +537,9 @@ class Writer {
   Dice dice_;
   int64_t symbol_ = 0;
   std::string symbol_type_;
-  size_t wide_percent_ = 0;  // Of the extents, that are written as int64.
+  size_t wide_percent_ = 0;   // Of the extents, that are written as int64.
+  size_t plain_percent_ = 0;  // Of the stages, that are written without blocks.
+  bool is_plain_ = false;     // Whether the present one is.
   std::deque<Tensor> tensors_;
   std::string body_;
   int blocks_ = 0;

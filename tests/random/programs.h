@@ -11,6 +11,9 @@ namespace tilewright::random {
 /// Inputs must be integers of at most this magnitude.
 inline constexpr int64_t kInputBound = 9;
 
+/// The symbol `n` is never more than this.
+inline constexpr int64_t kSymbolBound = 17;
+
 struct Operand {
   DType dtype;
   std::vector<int64_t> shape;  // With the symbol's value put in.

@@ -4,9 +4,12 @@
 #include <functional>
 
 #include "player.h"
+#include "programs.h"
+#include "tilewright/arith/analyzer.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/visit.h"
 #include "tilewright/schedule/intrinsic.h"
+#include "tilewright/schedule/plain_loops.h"
 #include "tilewright/script/parse.h"
 
 namespace tilewright::random {
@@ -58,6 +61,17 @@ void transform_layout(Player& p) {
     {block, write_buffer(int64_t(index)), map, p.dice.percent(50) ? Value() : Value(7)});
 }
 
+/// Few blocks are sums of narrow numbers, so this looks for one.
+void narrow_sum(Player& p) {
+  Blocks sums = p.children(p.root());
+  std::erase_if(sums, [&](const BlockRV& block) {
+    const std::vector<BufferRegion>& reads = p.sch.get(block).reads;
+    return !p.sch.get(block).init || reads.empty() || reads.back().buffer->dtype.bits > 16;
+  });
+  const BlockRV block = p.one_of(sums);
+  p.dice.percent(50) ? p("widen_sum", {block}) : p("unsign_factor", {block, p.read(block)});
+}
+
 /// Hiding a read is harmless if nothing writes the buffer.
 void hide_access(Player& p) {
   const BlockRV block = p.block();
@@ -103,6 +117,7 @@ std::vector<Move> make_moves() {
   add(3, tensorize);
   add(4, rolling_buffer);
   add(3, transform_layout);
+  add(4, narrow_sum);
   add(1, hide_access);
   add(1, annotate_access);
   TW_MOVE(4, "fuse", p.run_of(p.loops(b), 2), p.flag());
@@ -177,6 +192,30 @@ std::vector<Move> make_moves() {
   return moves;
 }
 
+/// Splits that overshoot and producers that are computed again multiply, until no check would end.
+void require_few_iterations(const PrimFunc& func) {
+  constexpr double kMostIterations = 4e6;
+  arith::Analyzer analyzer;
+  for (const Var& symbol : symbols_of(func))
+    analyzer.bind(symbol, range(integer(kSymbolBound + 1)));
+  double total = 0;
+  const auto count = [&](const auto& self, const Stmt& body, double times) -> void {
+    walk(body, [&](const Stmt& stmt) {
+      const auto* loop = stmt.as<For>();
+      if (!loop) return true;
+      const arith::Interval extent = analyzer.bounds(loop->extent);
+      const double trips = times * static_cast<double>(extent.has_hi() ? extent.hi : kSymbolBound);
+      total += trips;
+      const arith::Analyzer::Scope scope(analyzer);
+      analyzer.bind(*loop);
+      self(self, loop->body, trips);
+      return false;
+    });
+  };
+  count(count, func->body, 1);
+  if (total > kMostIterations) throw NoLuck();
+}
+
 // ------------------------------------------------------------------------------------ Intrinsics
 
 /// `body` over the views A, B and C, which have `rank` axes of 2 and any strides.
@@ -227,7 +266,10 @@ void register_intrinsics() {
 void random_step(Schedule& sch, uint64_t seed, bool is_for_gpu, Tallies& tallies) {
   static const std::vector<Move> kMoves = make_moves();
   Dice dice(seed);
-  const Move move = is_for_gpu && dice.percent(50) ? bind_nest : kMoves[dice.below(kMoves.size())];
+  Move move = is_for_gpu && dice.percent(50) ? bind_nest : kMoves[dice.below(kMoves.size())];
+  // Until then, the other steps have to work round the plain loops.
+  if (schedule::has_plain_loops(sch.func()) && dice.percent(50))
+    move = [](Player& p) { p("make_blocks", {}); };
   for (int draw = 0; draw < 5; ++draw) {
     // Only the steps that stay in the schedule count as accepted.
     Schedule trial = sch;
@@ -236,6 +278,7 @@ void random_step(Schedule& sch, uint64_t seed, bool is_for_gpu, Tallies& tallies
     bool is_accepted = true;
     try {
       move(player);
+      require_few_iterations(trial.func());
     } catch (const NoLuck&) {
       is_accepted = false;
     }
