@@ -8,6 +8,7 @@ import numpy as np
 import tilewright as tw
 from tilewright import meta_schedule as ms
 from tilewright import te, workloads
+from tilewright.script import tir as T
 
 SMALL = {
     "C1D": (1, 18, 4, 8, 3, 2, 1),
@@ -24,6 +25,18 @@ SMALL = {
     "CBR": (1, 8, 8, 3, 8, 3, 2, 1),
     "TBG": (1, 12, 2, 8),
 }
+
+
+@T.prim_func
+def running(A: T.Buffer((300, 90), "int32"), B: T.Buffer((300, 90), "int32")):
+    for i in range(300):
+        with T.sblock("first"):
+            vi = T.axis.spatial(300, i)
+            B[vi, 0] = A[vi, 0]
+        for j in range(1, 90):
+            with T.sblock("rest"):
+                vi, vj = T.axis.spatial(300, i), T.axis.spatial(90, j)
+                B[vi, vj] = B[vi, vj - 1] + A[vi, vj]
 
 
 def small(name):

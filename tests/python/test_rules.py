@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from spaces import running
 
 import tilewright as tw
 from tilewright import ops, te, workloads
-from tilewright.script import tir as T
 
 TARGETS = ["cpu", "llvm -mcpu=x86-64"]
 
@@ -113,17 +113,6 @@ def test_a_symbolic_matmul_serves_every_size():
 
 
 def test_blocks_that_share_loops_get_the_fallback():
-    @T.prim_func
-    def running(A: T.Buffer((300, 90), "int32"), B: T.Buffer((300, 90), "int32")):
-        for i in range(300):
-            with T.block("first"):
-                vi = T.axis.spatial(300, i)
-                B[vi, 0] = A[vi, 0]
-            for j in range(1, 90):
-                with T.block("rest"):
-                    vi, vj = T.axis.spatial(300, i), T.axis.spatial(90, j)
-                    B[vi, vj] = B[vi, vj - 1] + A[vi, vj]
-
     a = np.random.default_rng(0).integers(-99, 99, (300, 90), "int32")
     b = np.zeros_like(a)
     tw.compile(running)(a, b)

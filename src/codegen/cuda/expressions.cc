@@ -57,6 +57,21 @@ std::string_view symbol_of(BinaryOp op) {
                                          : spelling(op);
 }
 
+/// The function for "min" or "max" of floats, which unlike C's propagates NaN.
+std::string extreme(Prelude& prelude, std::string_view which) {
+  constexpr std::string_view kDefinition =
+      R"(__device__ __forceinline__ double @(double a, double b) {{ return a != a || b != b ? a + b : f{0}(a, b); }}
+__device__ __forceinline__ float @(float a, float b) {{
+#if __CUDA_ARCH__ >= 800
+  asm("{0}.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || b != b ? a + b : f{0}f(a, b);
+#endif
+}})";
+  return prelude.define(fmt::format("f{}", which), fmt::format(kDefinition, which));
+}
+
 }  // namespace
 
 std::string Emitter::type_of(DType dtype) {
@@ -285,8 +300,8 @@ Code Emitter::float_binary(BinaryOp op, const Code& a, const Code& b, DType dtyp
   switch (op) {
     case kMod: return as_type(call("fmod"), dtype);
     case kFloorMod: return as_type(call(prelude_.use("tw_floor_fmod")), dtype);
-    case kMin: return as_type(call(prelude_.use("tw_fmin")), dtype);
-    case kMax: return as_type(call(prelude_.use("tw_fmax")), dtype);
+    case kMin:
+    case kMax: return as_type(call(extreme(prelude_, op == kMin ? "min" : "max")), dtype);
     case kFloorDiv:
       return as_type(apply("floor", {as_type(float_binary(kDiv, a, b, dtype), wide)}, wide), dtype);
     default:

@@ -126,26 +126,6 @@ template <int N, class Word, class T> __device__ __forceinline__ tw_vec<T, N> tw
     {"tw_shift_right", R"(template <class T> __device__ __forceinline__ T tw_shift_right(T a, T b) {
   return (unsigned long long)b < 8 * sizeof(T) ? T(a >> b) : T(a < 0 ? -1 : 0);
 })"},
-    {"tw_fmin",
-     R"(__device__ __forceinline__ double tw_fmin(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }
-__device__ __forceinline__ float tw_fmin(float a, float b) {
-#if __CUDA_ARCH__ >= 800
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-#else
-  return a != a || b != b ? a + b : fminf(a, b);
-#endif
-})"},
-    {"tw_fmax",
-     R"(__device__ __forceinline__ double tw_fmax(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
-__device__ __forceinline__ float tw_fmax(float a, float b) {
-#if __CUDA_ARCH__ >= 800
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-#else
-  return a != a || b != b ? a + b : fmaxf(a, b);
-#endif
-})"},
     {"tw_floor_fmod", R"(template <class T> __device__ __forceinline__ T tw_floor_fmod(T a, T b) {
   const T rest = fmod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
@@ -214,7 +194,10 @@ std::string Prelude::define(const std::string& wanted, const std::string& defini
   name = "tw_" + wanted;
   for (int number = 2; !is_free(); ++number) name = fmt::format("tw_{}_{}", wanted, number);
   names_.insert(name);
-  text_ += std::string(definition).replace(definition.find('@'), 1, name) + "\n\n";
+  std::string text = definition;
+  for (size_t at = 0; (at = text.find(" @(", at)) != std::string::npos;)
+    text.replace(++at, 1, name);
+  text_ += text + "\n\n";
   return name;
 }
 

@@ -13,7 +13,7 @@ class Prelude {
  public:
   /// One of the fixed definitions. Returns its name.
   std::string use(std::string_view name);
-  /// A function that the caller has written, in which `@` stands for its name. Returns the name,
+  /// A function that the caller has written, in which ` @(` marks its name. Returns the name,
   /// which is `wanted` unless another definition has that.
   std::string define(const std::string& wanted, const std::string& definition);
 

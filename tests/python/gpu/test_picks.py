@@ -5,6 +5,7 @@ import re
 import numpy as np
 import on_gpu
 import pytest
+from spaces import running
 
 import tilewright as tw
 from tilewright import ops, te, workloads
@@ -216,17 +217,6 @@ def test_the_trace_replays(name):
 
 
 def test_a_recurrence_gets_a_thread_for_each_row():
-    @T.prim_func
-    def running(A: T.Buffer((300, 90), "int32"), B: T.Buffer((300, 90), "int32")):
-        for i in range(300):
-            with T.sblock("first"):
-                vi = T.axis.spatial(300, i)
-                B[vi, 0] = A[vi, 0]
-            for j in range(1, 90):
-                with T.sblock("rest"):
-                    vi, vj = T.axis.spatial(300, i), T.axis.spatial(90, j)
-                    B[vi, vj] = B[vi, vj - 1] + A[vi, vj]
-
     a = np.random.default_rng(0).integers(-99, 99, (300, 90), "int32")
     b = np.zeros_like(a)
     assert "threadIdx.x" in on_gpu.run(running, a, b).source()
