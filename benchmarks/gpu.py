@@ -175,7 +175,7 @@ def main() -> None:
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
     parser.add_argument("--verbose", action="store_true", help="show the summaries and traces")
     parser.add_argument(
-        "--assemble", nargs="?", const="sm_90a", metavar="ARCH", help="report spills, and run nothing"
+        "--assemble", nargs="?", const="sm_90a", metavar="ARCH", help="only report spills"
     )
     parser.add_argument("--sources", type=Path, help="with --assemble, save the CUDA source here")
     args = parser.parse_args()

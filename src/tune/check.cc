@@ -9,7 +9,9 @@
 #include "tilewright/ir/estimate.h"
 #include "tilewright/ir/interface.h"
 #include "tilewright/ir/machine/foreign.h"
+#include "tilewright/schedule/plain_loops.h"
 #include "tilewright/support/integer.h"
+#include "tilewright/tune/space.h"
 
 namespace tilewright {
 namespace {
@@ -201,6 +203,17 @@ struct Shapes {
 };
 
 }  // namespace
+
+Module reference_for(const Module& module, const std::string& entry) {
+  constexpr double kMostFlopsAsWritten = 1e6;
+  const PrimFunc& func = module.functions.at(entry);
+  if (rules::count_flops(func) <= kMostFlopsAsWritten || is_scheduled(func) ||
+      !schedule::has_plain_loops(func))
+    return module;
+  Schedule analysed(module);
+  *analysed.run("make_blocks", entry);
+  return analysed.mod();
+}
 
 int64_t operand_bytes(const Workload& workload) {
   const Shapes shapes(workload);

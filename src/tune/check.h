@@ -29,6 +29,10 @@ struct Workload {
 /// The value of a symbol that no constant or input binds.
 inline constexpr int64_t kDefaultSymbolValue = 128;
 
+/// The program that candidates are checked against. Large plain loops may be too slow to evaluate
+/// whole, and as blocks they can be evaluated an element at a time.
+Module reference_for(const Module& module, const std::string& entry);
+
 /// The size of all its parameters.
 int64_t operand_bytes(const Workload& workload);
 

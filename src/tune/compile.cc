@@ -4,7 +4,7 @@
 #include "tilewright/tune/build.h"
 #include "tilewright/tune/kernel_cache.h"
 #include "tilewright/tune/shelf.h"
-#include "tilewright/tune/space.h"
+#include "tilewright/tune/vetting.h"
 
 namespace tilewright {
 namespace {
@@ -55,13 +55,9 @@ Kernel compile(const Module& module, const CompileOptions& options) {
   if (!options.schedule || is_scheduled(module.functions.at(builder.entry())))
     return *cache.get("as written", [&] { return built(builder, Schedule(module)); });
   if (std::optional<Kernel> kernel = stored_best(module, builder, options, cache)) return *kernel;
-  return *cache.get("the model's pick", [&] {
+  return *cache.get("the model's pick" + vetting_device(options.target), [&] {
     const Space space(module, builder.entry(), options.target, builder.constant_names());
-    std::optional<Kernel> kernel;
-    space.use_best_guess(
-        [&](const Choice&, const Schedule& schedule) { kernel = built(builder, schedule); },
-        [&](const std::string& message) { warn(options, message); });
-    return kernel;
+    return std::optional(vetted_pick(module, builder, space, options));
   });
 }
 

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "tilewright/ir/equal.h"
-#include "tilewright/schedule/plain_loops.h"
 #include "tilewright/tune/ceiling.h"
 
 namespace tilewright {
@@ -34,19 +33,6 @@ constexpr double kAmpleSeconds = 20;
 constexpr int64_t kAmpleTrials = 500;
 constexpr int64_t kStall = 100;
 constexpr int64_t kTheirTurn = 2;
-
-/// The program that candidates are checked against. Large plain loops may be too slow to evaluate
-/// whole, and as blocks they can be evaluated an element at a time.
-Module reference_for(const Module& module, const std::string& entry) {
-  constexpr double kMostFlopsAsWritten = 1e6;
-  const PrimFunc& func = module.functions.at(entry);
-  if (rules::count_flops(func) <= kMostFlopsAsWritten || is_scheduled(func) ||
-      !schedule::has_plain_loops(func))
-    return module;
-  Schedule analysed(module);
-  *analysed.run("make_blocks", entry);
-  return analysed.mod();
-}
 
 }  // namespace
 
