@@ -62,6 +62,7 @@ struct Program {
     }
     options.target = Target::parse(from.target);
     options.constants = read_values(from.constants);
+    options.algebraic = from.algebraic;
   }
 
   Module module;
@@ -138,8 +139,22 @@ Kernel with_notes(Kernel kernel) {
 
 /// Tuned, if the options give a time for that.
 Kernel kernel_for(const Program& program, const Options& options, const NamedArrays& inputs) {
-  return with_notes(options.seconds ? tune_program(program, options, inputs)
-                                    : compile(program.module, program.options));
+  if (options.seconds) return with_notes(tune_program(program, options, inputs));
+  Kernel kernel = with_notes(compile(program.module, program.options));
+  try {
+    if (const std::optional<double> error = kernel.error(inputs))
+      fmt::print(stderr, "tilewright: note: {}\n", error_text(*error));
+  } catch (const Error& error) {
+    // A kernel can be shown or exported on a machine that cannot run it.
+    warn(program.options, "the error is not measured: " + error.message());
+  }
+  return kernel;
+}
+
+/// Adds what only some kernels have to say.
+Facts with_origin(Facts facts, const Kernel& kernel) {
+  if (const std::optional<double> error = kernel.error()) facts.emplace_back("error", *error);
+  return facts;
 }
 
 }  // namespace
@@ -148,15 +163,16 @@ void tune_command(const Options& options) {
   const NamedArrays inputs = read_values(options.inputs);
   const Kernel kernel = with_notes(tune_program(Program(options), options, inputs));
   const TuningSummary summary = kernel.summary().value_or(TuningSummary{});
-  options.json ? print_json({{"target", kernel.target().description()},
-                             {"best_time", summary.best_time},
-                             {"initial_time", summary.initial_time},
-                             {"flops", summary.flops},
-                             {"trials", summary.trials},
-                             {"seconds", summary.seconds},
-                             {"rejected", summary.rejected},
-                             {"notes", kernel.notes()},
-                             {"trace", kernel.trace()}})
+  options.json ? print_json(with_origin({{"target", kernel.target().description()},
+                                         {"best_time", summary.best_time},
+                                         {"initial_time", summary.initial_time},
+                                         {"flops", summary.flops},
+                                         {"trials", summary.trials},
+                                         {"seconds", summary.seconds},
+                                         {"rejected", summary.rejected},
+                                         {"notes", kernel.notes()},
+                                         {"trace", kernel.trace()}},
+                                        kernel))
                : print_text(kernel.trace());
   if (!options.report.empty()) write_file(options.report, report_html(kernel, inputs));
 }

@@ -22,6 +22,7 @@ struct Options {
   std::optional<double> seconds;
   std::optional<int64_t> trials;
   uint64_t seed = 0;
+  bool algebraic = false;
   bool interpret = false;
   bool trace = false;
   bool lowered = false;

@@ -8,6 +8,7 @@
 #include "tilewright/ir/interface.h"
 #include "tilewright/script/parse.h"
 #include "tilewright/tune/kernel.h"
+#include "tilewright/tune/rules/hints.h"
 #include "tilewright/tune/shelf.h"
 
 namespace tilewright::cli {
@@ -55,7 +56,8 @@ std::string outcome_of(const Record& record) {
 std::string heading_of(const Database& database, int64_t program) {
   try {
     const Module module = database.program(program);
-    return signature_of(module.functions.at(entry_of(module))).text();
+    const PrimFunc& func = module.functions.at(entry_of(module));
+    return signature_of(func).text() + (rules::allows_algebra(func) ? ", algebraic" : "");
   } catch (const Error&) {
     return "(its text cannot be read)";
   }

@@ -38,7 +38,7 @@ runtime::NamedArrays arrays_from(nb::handle mapping, const char* keyword) {
 }
 
 Kernel compile_program(nb::handle program, nb::handle target, nb::handle constants,
-                       const std::string& schedule, nb::handle database) {
+                       const std::string& schedule, nb::handle database, bool algebraic) {
   if (schedule != "auto" && schedule != "none") {
     fail(ErrorKind::kArgument, R"(`schedule` must be "auto" or "none", not "{}")", schedule);
   }
@@ -46,6 +46,7 @@ Kernel compile_program(nb::handle program, nb::handle target, nb::handle constan
                                .constants = arrays_from(constants, "constants"),
                                .schedule = schedule == "auto",
                                .database = database_from(database),
+                               .algebraic = algebraic,
                                .warn = warn_in_python};
   // It takes a copy, since another thread may edit the original once the lock is released.
   const auto run = [&](const auto copy) {
@@ -69,12 +70,13 @@ std::map<std::string, Kernel> tune_program(
     nb::handle program, nb::handle target, const std::optional<std::vector<std::string>>& functions,
     std::optional<double> seconds, std::optional<int64_t> trials, nb::handle constants,
     nb::handle inputs, uint64_t seed, nb::handle progress, nb::handle rules, nb::handle database,
-    bool is_confined, bool keeps_all, std::optional<int64_t> trials_per_function,
-    nb::handle runner) {
+    bool is_confined, bool keeps_all, std::optional<int64_t> trials_per_function, nb::handle runner,
+    bool algebraic) {
   const Module module = module_from(program);
   TuneOptions options{.compile = {.target = target_from(target),
                                   .constants = arrays_from(constants, "constants"),
                                   .database = database_from(database),
+                                  .algebraic = algebraic,
                                   .warn = warn_in_python},
                       .seconds = seconds,
                       .trials = trials,
@@ -119,22 +121,23 @@ void bind_compiler(nb::module_& module) {
 
   module.def(
       "compile", compile_program, "program"_a.none(), "target"_a = "cpu", nb::kw_only(),
-      "constants"_a = nb::none(), "schedule"_a = "auto", "database"_a = true,
+      "constants"_a = nb::none(), "schedule"_a = "auto", "database"_a = true, "algebraic"_a = false,
       nb::sig("def compile(program: PrimFunc | IRModule | Schedule, target: object = 'cpu', *, "
               "constants: collections.abc.Mapping[str, object] | None = None, "
               "schedule: typing.Literal['auto', 'none'] = 'auto', "
-              "database: bool | str | os.PathLike[str] = True) -> Kernel"),
+              "database: bool | str | os.PathLike[str] = True, algebraic: bool = False) -> Kernel"),
       "Compiles a program, without measuring anything.\n\n"
       "A `Schedule`, or a program with a marked or bound loop, is kept as written. Any other\n"
       "gets the best schedule in the tuning database, or else the one that the model ranks\n"
       "first, unless `schedule` is \"none\". `database` may name another file, or be False.\n"
-      "`constants` binds arrays by name. They are copied, and calls leave them out.");
+      "`constants` binds arrays by name. They are copied, and calls leave them out.\n"
+      "`algebraic` allows rewrites that round differently, such as Winograd's convolution.");
   module.def("tune", tune_program, "program"_a.none(), "target"_a, "functions"_a.none(),
              nb::kw_only(), "seconds"_a = nb::none(), "trials"_a = nb::none(),
              "constants"_a = nb::none(), "inputs"_a = nb::none(), "seed"_a = 0,
              "progress"_a = nb::none(), "rules"_a = "auto", "database"_a = true,
              "is_confined"_a = false, "keeps_all"_a = false, "trials_per_function"_a = nb::none(),
-             "runner"_a = nb::none());
+             "runner"_a = nb::none(), "algebraic"_a = false);
   module.def("peak_flops", peak_flops, "target"_a = "cpu",
              "Measures the most float32 operations that this machine can do in a second.");
 }

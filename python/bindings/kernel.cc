@@ -147,6 +147,7 @@ void bind_kernel(nb::module_& module) {
       .def_ro("rejected", &TuningSummary::rejected, "How many candidates failed, by reason.")
       .def_ro("history", &TuningSummary::history, "Every trial, in order.")
       .def_ro("ending", &TuningSummary::ending, R"(What ended it: "budget", "ceiling" or "space".)")
+      .def_ro("error", &TuningSummary::error, "The winner's `Kernel.error`.")
       .def("__repr__", &TuningSummary::text);
 
   nb::class_<ParameterView>(module, "Parameter", "What a kernel takes.")
@@ -229,6 +230,14 @@ void bind_kernel(nb::module_& module) {
           "device", [](const Kernel& kernel) { return kernel.target().gpu ? "cuda" : "cpu"; },
           R"(Where it runs: "cpu" or "cuda".)")
       .def_prop_ro("trace", &Kernel::trace, "The schedule, as Python that replays it.")
+      .def_prop_ro(
+          "error",
+          [](const Kernel& kernel) {
+            const nb::gil_scoped_release unlock;
+            return kernel.error();
+          },
+          "With `algebraic=True`, its largest difference from float64, as a share of the largest\n"
+          "output. A kernel that was not tuned is run on random data to find it.")
       .def_prop_ro("summary", &Kernel::summary, "What tuning did, if the kernel was tuned.")
       .def("__repr__",
            [](const Kernel& kernel) { return "<Kernel " + kernel.signature().text() + ">"; });

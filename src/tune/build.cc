@@ -9,6 +9,7 @@
 #include "tilewright/ir/visit.h"
 #include "tilewright/runtime/cuda/compiler.h"
 #include "tilewright/script/print.h"
+#include "tilewright/tune/rules/hints.h"
 #include "tilewright/tune/rules/nest.h"
 
 namespace tilewright {
@@ -54,11 +55,23 @@ LowerOptions lowering_for(const Target& target, std::vector<std::string> constan
           .dot_products = target.dot_products()};
 }
 
+std::string entry_in(const Module& module, const std::string& entry) {
+  if (entry.empty()) return entry_of(module);
+  if (!module.functions.contains(entry))
+    fail(ErrorKind::kArgument, "the module has no function `{}`", entry);
+  return entry;
+}
+
+Module with_hints(Module module, const std::string& entry, const CompileOptions& options) {
+  PrimFunc& func = module.functions.at(entry_in(module, entry));
+  if (options.algebraic) func = rules::with_algebra(func);
+  return module;
+}
+
 Builder::Builder(const Module& module, const CompileOptions& options)
-    : options_(options), entry_(options.entry.empty() ? entry_of(module) : options.entry) {
+    : options_(options), entry_(entry_in(module, options.entry)) {
   const auto found = module.functions.find(entry_);
-  if (found == module.functions.end())
-    fail(ErrorKind::kArgument, "the module has no function `{}`", entry_);
+  if (rules::allows_algebra(found->second)) reference_ = module;
   options.target.check_runs_here();
   for (const auto& [name, func] : module.functions) {
     verify(func);
@@ -98,7 +111,8 @@ Kernel Builder::kernel(const Module& scheduled, std::string trace, runtime::Imag
   };
   return {scheduled,        entry_,
           std::move(trace), runtime::Executable(std::move(image), options_.constants, narrow),
-          options_.target,  std::move(summary)};
+          options_.target,  std::move(summary),
+          reference_};
 }
 
 std::string lowered_script(const Kernel& kernel) { return to_script(as_module(kernel.lowered())); }

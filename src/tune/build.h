@@ -8,6 +8,11 @@ namespace tilewright {
 
 LowerOptions lowering_for(const Target& target, std::vector<std::string> constants);
 
+/// The name of the function to compile, which the module has.
+std::string entry_in(const Module& module, const std::string& entry);
+/// `module`, with what `options` tell the rules noted on that function.
+Module with_hints(Module module, const std::string& entry, const CompileOptions& options);
+
 /// A function that has been checked, and the options for it.
 class Builder {
  public:
@@ -28,6 +33,7 @@ class Builder {
   const CompileOptions& options_;
   std::string entry_;
   std::vector<std::string> constant_names_;
+  std::optional<Module> reference_;  // The program as it was given, if it allows algebra.
   double flops_ = 0;
   std::vector<bool> is_overwritten_;  // By parameter. The proof is easiest before scheduling.
 };

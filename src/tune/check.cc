@@ -5,12 +5,14 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <ranges>
 
 #include "tilewright/ir/estimate.h"
 #include "tilewright/ir/interface.h"
 #include "tilewright/ir/machine/foreign.h"
 #include "tilewright/schedule/plain_loops.h"
 #include "tilewright/support/integer.h"
+#include "tilewright/tune/rules/hints.h"
 #include "tilewright/tune/space.h"
 
 namespace tilewright {
@@ -32,6 +34,13 @@ constexpr int64_t kSuspects = 32;
 /// The rest of a larger array is made of runs of these, from random places, which is far quicker.
 constexpr int64_t kMostDrawn = 1 << 18;
 constexpr int64_t kShortestRun = 128;
+
+/// A rewrite's error is a multiple of the plain program's, and also comes from neighbouring
+/// outputs. So the tolerance that it adds is kept between two shares of a typical output. One term
+/// of a sum of 65,536 is as large as the greater.
+constexpr double kAlgebraFactor = 32;
+constexpr double kLeastAlgebraShare = 0x1p-12;
+constexpr double kMostAlgebraShare = 0x1p-8;
 
 class Random {
  public:
@@ -283,10 +292,51 @@ struct Checker::State : Shapes {
     }
   }
 
+  /// The samples of an output that are floats with a known value.
+  auto numbers_of(size_t parameter) {
+    return std::views::filter(samples, [this, parameter](const Sample& sample) {
+      return sample.parameter == parameter && initial[parameter].dtype().is_float() &&
+             sample.estimate.is_written && std::isfinite(sample.estimate.exact) &&
+             std::isfinite(sample.estimate.tolerance);
+    });
+  }
+
+  void allow_for_algebra(size_t parameter) {
+    double energy = 0;
+    double count = 0;
+    for (const Sample& sample : numbers_of(parameter)) {
+      energy += sample.estimate.exact * sample.estimate.exact;
+      ++count;
+    }
+    const double typical = std::sqrt(energy / std::max(count, 1.0));
+    const double precision = initial[parameter].dtype().bits == 64 ? 0x1p-29 : 1;
+    for (Sample& sample : numbers_of(parameter)) {
+      double& tolerance = sample.estimate.tolerance;
+      tolerance += std::clamp(kAlgebraFactor * tolerance, kLeastAlgebraShare * precision * typical,
+                              kMostAlgebraShare * typical);
+    }
+  }
+
+  double error_in(size_t parameter, const std::byte* after) {
+    const DType dtype = initial[parameter].dtype();
+    double largest = 0;
+    double worst = 0;
+    for (const Sample& sample : numbers_of(parameter)) {
+      const double gap =
+          read_scalar(after + sample.position * dtype.bytes(), dtype).f - sample.estimate.exact;
+      worst = std::max(worst, std::isnan(gap) ? HUGE_VAL : std::abs(gap));
+      largest = std::max(largest, std::abs(sample.estimate.exact));
+    }
+    return largest > 0 ? worst / largest : worst;
+  }
+
   void evaluate() {
     const Reference reference = start_reference();
     Estimator& estimator = *reference.estimator;
-    for (const size_t i : outputs) sample_output(estimator, i);
+    for (const size_t i : outputs) {
+      sample_output(estimator, i);
+      if (rules::allows_algebra(workload.module.functions.at(workload.entry))) allow_for_algebra(i);
+    }
     if (!signature.result.is_void()) result = estimator.result();
     close_calls = estimator.close_calls();
     for (const size_t i : outputs) {
@@ -349,6 +399,7 @@ struct Checker::State : Shapes {
   std::vector<Sample> samples;
   std::optional<Estimate> result;
   int64_t close_calls = 0;
+  double error = 0;
   Reference poisoned;  // Started from the poisoned outputs, once a suspect needs it.
 };
 
@@ -369,10 +420,14 @@ Checker::~Checker() = default;
 const runtime::Signature& Checker::signature() const { return state_->signature; }
 const std::vector<Layout>& Checker::layouts() const { return state_->layouts; }
 const std::vector<Array>& Checker::initial() const { return state_->initial; }
+double Checker::error() const { return state_->error; }
 
 std::optional<std::string> Checker::judge(std::span<const std::byte* const> after,
                                           runtime::Slot result) {
   State& state = *state_;
+  state.error = 0;
+  for (const size_t i : state.outputs)
+    state.error = std::max(state.error, state.error_in(i, after[i]));
   for (size_t i = 0; i < after.size(); ++i) {
     const runtime::Parameter& parameter = state.signature.parameters[i];
     const Array& initial = state.initial[i];

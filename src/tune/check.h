@@ -38,7 +38,8 @@ int64_t operand_bytes(const Workload& workload);
 
 /// Knows what a workload's outputs must be: the values of a float64 evaluation, within the rounding
 /// error that the program's own operations can gather in any order. A small program's outputs are
-/// all evaluated. Of a large one's, a few hundred are, and any that look unwritten.
+/// all evaluated. Of a large one's, a few hundred are, and any that look unwritten. A
+/// function that allows algebra gets a wider tolerance.
 class Checker {
  public:
   explicit Checker(const Workload& workload);
@@ -53,6 +54,9 @@ class Checker {
   /// What is wrong with the parameters' memory after a call, or with its result, if anything.
   std::optional<std::string> judge(std::span<const std::byte* const> after,
                                    runtime::Slot result = {});
+  /// The largest difference from float64 that the last judgement saw in the samples of a float
+  /// output, as a share of the largest of them.
+  double error() const;
 
  private:
   struct State;

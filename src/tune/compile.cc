@@ -49,7 +49,8 @@ void warn(const CompileOptions& options, const std::string& message) {
   options.warn ? options.warn(message) : fmt::print(stderr, "tilewright: warning: {}\n", message);
 }
 
-Kernel compile(const Module& module, const CompileOptions& options) {
+Kernel compile(const Module& program, const CompileOptions& options) {
+  const Module module = with_hints(program, options.entry, options);
   const Builder builder(module, options);
   const KernelCache cache(module, builder, options.target);
   if (!options.schedule || is_scheduled(module.functions.at(builder.entry())))

@@ -27,6 +27,9 @@ struct CompileOptions {
   bool schedule = true;
   /// The tuning database's file. By default it is `Database::default_path()`. Empty means none.
   std::optional<std::string> database;
+  /// Allows rewrites that change the rounding by more than the language does, such as Winograd's
+  /// convolution. `Kernel::error` says how close the result is.
+  bool algebraic = false;
   /// Hears of a problem that does not stop the work. By default it is printed.
   std::function<void(const std::string&)> warn;
 };
@@ -69,7 +72,7 @@ struct TuneOptions {
 };
 
 /// Compiles the best stored schedule, or else the model's pick, without measuring.
-Kernel compile(const Module& module, const CompileOptions& options = {});
+Kernel compile(const Module& program, const CompileOptions& options = {});
 Kernel compile(const PrimFunc& func, const CompileOptions& options = {});
 /// Compiles a schedule as it is written.
 Kernel compile(const Schedule& schedule, const CompileOptions& options = {});

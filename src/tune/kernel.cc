@@ -7,6 +7,7 @@
 #include "tilewright/schedule/plain_loops.h"
 #include "tilewright/script/print.h"
 #include "tilewright/tune/build.h"
+#include "tilewright/tune/measure.h"
 
 namespace tilewright {
 
@@ -16,12 +17,17 @@ std::string duration_text(double seconds) {
   return fmt::format("{:.4g} us", seconds * 1e6);
 }
 
+std::string error_text(double error) {
+  return fmt::format("the error against float64 is {:.1e} of the largest output", error);
+}
+
 std::string TuningSummary::text() const {
   std::string text = duration_text(best_time);
   if (flops > 0) text += fmt::format(" ({:.1f} GFLOP/s)", flops / best_time * 1e-9);
   text += fmt::format(" after {} trial{} in {:.1f} s, from {} untuned", trials,
                       trials == 1 ? "" : "s", seconds, duration_text(initial_time));
   if (ending == "ceiling") text += "; it is at the machine's ceiling";
+  if (error) text += "; " + error_text(*error);
   for (const char* separator = "; rejected: "; const auto& [reason, count] : rejected) {
     text += fmt::format("{}{} {}", std::exchange(separator, ", "), count, reason);
   }
@@ -29,13 +35,33 @@ std::string TuningSummary::text() const {
 }
 
 Kernel::Kernel(Module module, std::string entry, std::string trace, runtime::Executable executable,
-               Target target, std::optional<TuningSummary> summary)
+               Target target, std::optional<TuningSummary> summary, std::optional<Module> reference)
     : module_(std::move(module)),
       entry_(std::move(entry)),
       trace_(std::move(trace)),
       executable_(std::move(executable)),
       target_(std::move(target)),
-      summary_(std::move(summary)) {}
+      summary_(std::move(summary)),
+      reference_(std::move(reference)) {}
+
+std::optional<double> Kernel::error(const runtime::NamedArrays& inputs) const {
+  if (!reference_) return std::nullopt;
+  if (summary_ && inputs.empty()) return summary_->error;
+  Workload workload{.module = reference_for(*reference_, entry_),
+                    .entry = entry_,
+                    .constants = executable_.constants(),
+                    .inputs = inputs,
+                    .is_for_device = target_.gpu.has_value()};
+  for (auto& [name, array] : workload.constants) array = array.on(runtime::kHost);
+  Measurer measurer(workload);
+  constexpr double kPatience = 600;
+  const std::optional<Failure> failure = measurer.check(executable_.image(), kPatience);
+  if (failure && failure->reason != Failure::Reason::kWrongValue) {
+    fail(ErrorKind::kRuntime, "cannot measure the error of {}: {}: {}", signature().name,
+         spelling(failure->reason), failure->detail);
+  }
+  return measurer.error();
+}
 
 runtime::Timing Kernel::time(std::span<const runtime::Argument> arguments, double seconds) const {
   if (!(seconds >= 0 && seconds <= 3600)) {

@@ -20,6 +20,9 @@ struct Lowered;
 /// Such as "17.25 us".
 std::string duration_text(double seconds);
 
+/// Says what a `Kernel::error` means.
+std::string error_text(double error);
+
 /// One candidate of a search.
 struct Trial {
   double at = 0;        // The seconds since the search began.
@@ -40,15 +43,18 @@ struct TuningSummary {
   std::vector<Trial> history;
   /// What ended it: "budget", "ceiling" or, having no more candidates, "space".
   std::string ending;
+  /// The winner's `Kernel::error`, on the data of the search.
+  std::optional<double> error;
 
   std::string text() const;
 };
 
 class Kernel {
  public:
-  /// `module` is the scheduled program.
+  /// `module` is the scheduled program. `reference` is the unscheduled one, if algebra was allowed.
   Kernel(Module module, std::string entry, std::string trace, runtime::Executable executable,
-         Target target, std::optional<TuningSummary> summary = {});
+         Target target, std::optional<TuningSummary> summary = {},
+         std::optional<Module> reference = {});
 
   /// Takes `runtime::Array`s, `DLTensor`s and numbers. The slot holds the result, if there is one.
   template <class... Args>
@@ -81,6 +87,11 @@ class Kernel {
   const std::string& trace() const { return trace_; }
   /// Present if the kernel was tuned.
   const std::optional<TuningSummary>& summary() const { return summary_; }
+  const std::optional<Module>& reference() const { return reference_; }
+  /// If algebra was allowed: the largest difference from a float64 evaluation of the unscheduled
+  /// program, as a share of the largest output, over the outputs that the tuner's check samples.
+  /// It is the search's, or else is measured now on data as `tune` makes it from `inputs`.
+  std::optional<double> error(const runtime::NamedArrays& inputs = {}) const;
 
  private:
   const runtime::DeviceCode& device_code() const;
@@ -91,6 +102,7 @@ class Kernel {
   runtime::Executable executable_;
   Target target_;
   std::optional<TuningSummary> summary_;
+  std::optional<Module> reference_;
 };
 
 }  // namespace tilewright

@@ -166,4 +166,6 @@ std::optional<Failure> Measurer::check(const runtime::Image& image, double timeo
   return failure;
 }
 
+double Measurer::error() const { return state_->checker.error(); }
+
 }  // namespace tilewright

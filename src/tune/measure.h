@@ -26,6 +26,7 @@ std::string_view spelling(Failure::Reason reason);
 struct Measurement {
   double seconds = std::numeric_limits<double>::infinity();  // The median for one call.
   std::optional<Failure> failure;
+  double error = 0;  // What a check found. See `Checker::error`.
 };
 
 struct MeasureOptions {
@@ -53,6 +54,8 @@ class Measurer {
                                 const MeasureOptions& options = {.seconds = 0.02});
   /// Runs a candidate once, on restored inputs and poisoned outputs between guard zones.
   std::optional<Failure> check(const runtime::Image& image, double timeout = 10);
+  /// `Checker::error`, for the last check that came as far as the values.
+  double error() const;
 
  private:
   struct State;

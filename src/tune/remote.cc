@@ -16,8 +16,8 @@ void transfer(Wire& wire, Failure& failure) {
 }
 template <class Wire>
 void transfer(Wire& wire, Measurement& measurement) {
-  auto& [seconds, failure] = measurement;
-  wire(seconds, failure);
+  auto& [seconds, failure, error] = measurement;
+  wire(seconds, failure, error);
 }
 
 namespace {
@@ -85,7 +85,8 @@ std::string RemoteMeasurer::answer(std::string_view request) {
   std::vector<runtime::Image> images;
   images.reserve(bytes.size());
   for (const std::string& image : bytes) images.push_back(runtime::Image::deserialize(image));
-  return encode(is_check ? Measurements{{.failure = measurer_.check(images.at(0), options.timeout)}}
+  return encode(is_check ? Measurements{{.failure = measurer_.check(images.at(0), options.timeout),
+                                         .error = measurer_.error()}}
                          : measurer_.race(images, options));
 }
 
@@ -104,10 +105,9 @@ Measurements RemoteRunner::race(std::span<const runtime::Image> images,
   return decode<Measurements>(ask({request_for(images, options, false)}).at(0));
 }
 
-std::optional<Failure> RemoteRunner::check(const runtime::Image& image, double timeout) {
+Measurement RemoteRunner::check(const runtime::Image& image, double timeout) {
   return decode<Measurements>(ask({request_for({&image, 1}, {.timeout = timeout}, true)}).at(0))
-      .at(0)
-      .failure;
+      .at(0);
 }
 
 }  // namespace tilewright

@@ -30,7 +30,7 @@ class RemoteRunner : public Runner {
                                    const MeasureOptions& options) override;
   std::vector<Measurement> race(std::span<const runtime::Image> images,
                                 const MeasureOptions& options) override;
-  std::optional<Failure> check(const runtime::Image& image, double timeout) override;
+  Measurement check(const runtime::Image& image, double timeout) override;
 
  protected:
   /// The answers, in order.

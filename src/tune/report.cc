@@ -226,6 +226,12 @@ std::string report_html(const Kernel& kernel, const runtime::NamedArrays& inputs
     figure(fmt::format("{:.2f}×", summary->initial_time / summary->best_time), "the untuned speed");
     figure(std::to_string(summary->trials), fmt::format("trials in {:.1f} s", summary->seconds));
   }
+  try {
+    if (const std::optional<double> error = kernel.error(inputs))
+      figure(fmt::format("{:.1e}", *error), "error against float64, of the largest output");
+  } catch (const Error& error) {
+    figure("?", escaped(error.message()));
+  }
   const std::string name = escaped(kernel.signature().name);
   return fmt::format(
       R"(<!DOCTYPE html>

@@ -19,8 +19,8 @@ class LocalRunner final : public Runner {
                                 const MeasureOptions& options) override {
     return measurer_.race(images, options);
   }
-  std::optional<Failure> check(const runtime::Image& image, double timeout) override {
-    return measurer_.check(image, timeout);
+  Measurement check(const runtime::Image& image, double timeout) override {
+    return {.failure = measurer_.check(image, timeout), .error = measurer_.error()};
   }
 
  private:

@@ -22,7 +22,8 @@ class Runner {
                                            const MeasureOptions& options) = 0;
   virtual std::vector<Measurement> race(std::span<const runtime::Image> images,
                                         const MeasureOptions& options) = 0;
-  virtual std::optional<Failure> check(const runtime::Image& image, double timeout) = 0;
+  /// The result has a failure or an error, and no time.
+  virtual Measurement check(const runtime::Image& image, double timeout) = 0;
 };
 
 /// A `Measurer`, on this machine.

@@ -13,7 +13,9 @@ namespace {
 
 constexpr std::string_view kMagic = "Tilewright kernel\n";
 /// Raise it with any change to what is saved, to `Image` or to `abi.h`.
-constexpr uint64_t kVersion = 1;
+constexpr uint64_t kVersion = 2;
+/// It had no `Origin`.
+constexpr uint64_t kFirstVersion = 1;
 
 struct Saved {
   std::string script;
@@ -31,6 +33,17 @@ void transfer(Wire& wire, Saved& saved) {
   wire(script, entry, trace, target, image, narrow, constants);
 }
 
+/// It follows `Saved`.
+struct Origin {
+  std::optional<std::string> reference;
+};
+
+template <class Wire>
+void transfer(Wire& wire, Origin& origin) {
+  auto& [reference] = origin;
+  wire(reference);
+}
+
 }  // namespace
 
 std::string to_bytes(const Kernel& kernel) {
@@ -40,7 +53,9 @@ std::string to_bytes(const Kernel& kernel) {
   if (const runtime::Executable& narrow = executable.narrow(); &narrow != &executable)
     saved.narrow = narrow.image().serialize();
   saved.constants = stored(executable.constants());
-  const std::string body = runtime::encode(saved);
+  Origin origin;
+  if (kernel.reference()) origin.reference = to_script(*kernel.reference());
+  const std::string body = runtime::encode(saved) + runtime::encode(origin);
   return std::string(kMagic) + runtime::encode(std::array{kVersion, runtime::checksum(body)}) +
          body;
 }
@@ -51,21 +66,29 @@ Kernel kernel_from_bytes(std::string_view bytes) {
     fail(ErrorKind::kArgument, "it is not a saved kernel");
   const auto [version, checksum] = runtime::decode<Heading>(bytes.substr(kMagic.size()));
   const std::string_view body = bytes.substr(kMagic.size() + sizeof(Heading));
-  if (version != kVersion) {
+  if (version != kVersion && version != kFirstVersion) {
     fail(ErrorKind::kArgument, "it has version {} of the format, not {}: compile the program again",
          version, kVersion);
   }
   if (checksum != runtime::checksum(body)) fail(ErrorKind::kArgument, "it is damaged or cut short");
 
-  Saved saved = runtime::decode<Saved>(body);
+  Saved saved;
+  Origin origin;
+  runtime::WireReader reader(body);
+  reader(saved);
+  if (version != kFirstVersion) reader(origin);
   saved.target.check_runs_here();
   const runtime::NamedArrays constants = restored(std::move(saved.constants));
   std::function<runtime::Image()> narrow;
   if (!saved.narrow.empty())
     narrow = [image = std::move(saved.narrow)] { return runtime::Image::deserialize(image); };
-  return {parse_module(saved.script), saved.entry, saved.trace,
+  return {parse_module(saved.script),
+          saved.entry,
+          saved.trace,
           runtime::Executable(runtime::Image::deserialize(saved.image), constants, narrow),
-          saved.target};
+          saved.target,
+          {},
+          origin.reference ? std::optional(parse_module(*origin.reference)) : std::nullopt};
 }
 
 void save(const Kernel& kernel, const std::string& path) { write_file(path, to_bytes(kernel)); }

@@ -28,6 +28,7 @@ struct Candidate {
 
   double seconds = std::numeric_limits<double>::infinity();
   bool is_checked = false;
+  double error = 0;    // What the check found.
   int64_t record = 0;  // Its id in the database, once it is there.
 };
 

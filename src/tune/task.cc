@@ -5,6 +5,7 @@
 
 #include "tilewright/ir/equal.h"
 #include "tilewright/tune/ceiling.h"
+#include "tilewright/tune/rules/hints.h"
 
 namespace tilewright {
 namespace {
@@ -47,29 +48,29 @@ struct Task::Compiler {
 
 Task::Task(const Module& module, const std::string& entry, const TuneOptions& options,
            std::function<double()> now)
-    : module_(module),
+    : module_(with_hints(module, entry, options.compile)),
       options_(options),
       now_(std::move(now)),
-      compiler_(std::make_shared<Compiler>(module, entry, options.compile)) {
+      compiler_(std::make_shared<Compiler>(module_, entry, options.compile)) {
   const Target& target = options.compile.target;
   const std::vector<std::string>& constants = compiler_->builder.constant_names();
-  const PrimFunc& func = module.functions.at(this->entry());
+  const PrimFunc& func = module_.functions.at(this->entry());
   summary_.flops = rules::count_flops(func);
   const bool schedules = options.space || (options.compile.schedule && !is_scheduled(func));
   const std::string path = options.compile.database.value_or(Database::default_path());
   if (schedules && !path.empty())
-    shelf_.emplace(Database(path), module, this->entry(), target, constants);
+    shelf_.emplace(Database(path), module_, this->entry(), target, constants);
   runner_ = (options.runner ? options.runner : local_runner)(
-      {reference_for(module, this->entry()), this->entry(), options.compile.constants,
+      {reference_for(module_, this->entry()), this->entry(), options.compile.constants,
        options.inputs, options.seed, [this] { now_(); }, target.gpu.has_value()},
       target);
   if (!schedules) return;
-  if (!options.is_confined) space_.emplace(module, this->entry(), target, constants);
+  if (!options.is_confined) space_.emplace(module_, this->entry(), target, constants);
   may_add_theirs_ = options.rules == Rules::kAuto && !options.space &&
                     options.seconds.value_or(options.trials ? kInfinity : 0) >= kAmpleSeconds &&
                     options.trials.value_or(kAmpleTrials) >= kAmpleTrials;
   if (options.space || options.rules == Rules::kTvm || options.is_confined) {
-    Schedule start(module);
+    Schedule start(module_);
     start.work_on(this->entry());
     theirs_ = evolution(options.space ? *options.space : meta::default_space(target), start, target,
                         options.seed);
@@ -165,8 +166,10 @@ bool Task::is_at_ceiling() {
   if (!floor_ && summary_.trials >= kTrialsBeforeCeiling) {
     const auto is_single = [](const Param& p) { return !p.buffer || p.buffer->dtype == kFloat32; };
     const Target& target = options_.compile.target;
+    const PrimFunc& func = module_.functions.at(entry());
     const bool has_ceiling = runner_->needs_quiet() && !target.gpu && summary_.flops > 0 &&
-                             std::ranges::all_of(module_.functions.at(entry())->params, is_single);
+                             !rules::allows_algebra(func) &&
+                             std::ranges::all_of(func->params, is_single);
     floor_ = has_ceiling ? summary_.flops / measure_peak_flops(target, 0.02) : 0;
   }
   // A kernel that beats the peak does less than was counted, so the floor says nothing about it.
@@ -247,10 +250,12 @@ void Task::reject(Candidate& candidate, const Failure& failure) {
 
 bool Task::passes_check(Candidate& candidate) {
   if (candidate.is_checked) return true;
-  if (const std::optional<Failure> failure = runner_->check(candidate.image, timeout())) {
-    reject(candidate, *failure);
+  const Measurement verdict = runner_->check(candidate.image, timeout());
+  if (verdict.failure) {
+    reject(candidate, *verdict.failure);
     return false;
   }
+  candidate.error = verdict.error;
   return candidate.is_checked = true;
 }
 
@@ -354,6 +359,7 @@ Kernel Task::finish(double seconds) {
                           : first != summary_.history.end()                     ? first->seconds
                                                                                 : winner->seconds;
   summary_.best_time = winner->seconds;
+  if (rules::allows_algebra(module_.functions.at(entry()))) summary_.error = winner->error;
   summary_.seconds = now_();
   if (!is_done()) summary_.ending = "budget";
   return compiler_->builder.kernel(*winner->schedule, winner->image, summary_);

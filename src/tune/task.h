@@ -54,7 +54,7 @@ class Task {
   /// A database that fails in the middle of a search gets one warning, and no more records.
   void write(FunctionRef<void(Shelf&)> edit);
 
-  const Module& module_;
+  Module module_;
   const TuneOptions& options_;
   std::function<double()> now_;
   std::shared_ptr<const Compiler> compiler_;
