@@ -33,10 +33,12 @@ Hoisted hoist_constants(Analyzer& analyzer, const Stmt& body,
   std::vector<std::vector<arith::Access>> accesses;
   std::unordered_map<Var, size_t> last_writer;
   std::unordered_map<Var, size_t> first_user;
+  std::unordered_map<Var, size_t> last_user;
   for (size_t i = 0; i < steps.size(); ++i) {
     for (const arith::Access& access :
          accesses.emplace_back(arith::collect_accesses(analyzer, steps[i]))) {
       first_user.emplace(access.buffer->data, i);
+      last_user[access.buffer->data] = i;
       if (access.is_write) last_writer[access.buffer->data] = i;
     }
   }
@@ -59,7 +61,13 @@ Hoisted hoist_constants(Analyzer& analyzer, const Stmt& body,
     });
     if (!is_constant || has_effects(steps[i]) || !is_closed(steps[i])) continue;
     for (const arith::Access& access : accesses[i]) {
-      if (known.insert(access.buffer->data).second) hoisted.prepared.push_back(access.buffer);
+      if (!known.insert(access.buffer->data).second) continue;
+      // What no later step reads is not kept.
+      if (last_user[access.buffer->data] == i) {
+        steps[i] = Allocate{access.buffer, steps[i]};
+      } else {
+        hoisted.prepared.push_back(access.buffer);
+      }
     }
     prepare.push_back(std::exchange(steps[i], Stmt()));
   }

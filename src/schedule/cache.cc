@@ -140,6 +140,19 @@ Stmt copy_stage(const Place& where, std::string name, const Buffer& from, const 
                      {.name = std::move(name), .body = store(to, element, load(from, element))});
 }
 
+Place require_lone_reduction(const Dataflow& flow, const BlockAt& block) {
+  require_reduction(flow, flow.stage(block));
+  require_unconditional(block);
+  require_whole_domain(block);
+  require_no_loop_variables(block);
+  require_partial_results_unused(flow, flow.stage(block));
+  Place nest = Slot::first_in(flow.scope()).neighbour_holding(block);
+  int blocks = 0;
+  walk(nest.stmt(), [&](const Stmt& stmt) { return (blocks += stmt.as<Block>() ? 1 : 0) < 2; });
+  if (blocks != 1) refuse("{} shares its loops with another block", block);
+  return nest;
+}
+
 const Stage* only_writer(const Dataflow& flow, const Buffer& buffer) {
   const std::vector<const Stage*> writers = flow.writers(buffer);
   if (writers.size() > 1)

@@ -17,6 +17,9 @@ Stmt copy_stage(const Place& where, std::string name, const Buffer& from, const 
 /// The stage that writes `buffer`, or null. It refuses if there are several.
 const Stage* only_writer(const Dataflow& flow, const Buffer& buffer);
 
+/// A reduction that is alone under loops over all its axes. Returns its whole nest.
+Place require_lone_reduction(const Dataflow& flow, const BlockAt& block);
+
 /// A gap between the statements of a scope.
 struct Slot {
   Place parent;  // A sequence, or the loop or block whose body it is.

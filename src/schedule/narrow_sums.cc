@@ -12,12 +12,7 @@ namespace {
 /// A block that adds one term to one element, and that is alone under loops over all its axes.
 struct Sum {
   explicit Sum(const BlockAt& block)
-      : flow(block.scope()), nest(Slot::first_in(flow.scope()).neighbour_holding(block)) {
-    require_reduction(flow, flow.stage(block));
-    require_unconditional(block);
-    require_whole_domain(block);
-    require_no_loop_variables(block);
-    require_partial_results_unused(flow, flow.stage(block));
+      : flow(block.scope()), nest(require_lone_reduction(flow, block)) {
     const std::optional<Update> matched = match_update(block->body);
     update = block->body.as<Store>();
     init = block->init.as<Store>();
@@ -27,9 +22,6 @@ struct Sum {
       refuse("{} is not a sum from a constant", block);
     }
     term = matched->terms[0];
-    int blocks = 0;
-    walk(nest.stmt(), [&](const Stmt& stmt) { return (blocks += stmt.as<Block>() ? 1 : 0) < 2; });
-    if (blocks != 1) refuse("{} shares its loops with another block", block);
   }
 
   Dataflow flow;

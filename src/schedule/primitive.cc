@@ -282,6 +282,9 @@ std::vector<Primitive> make_table() {
   TW_PRIMITIVE(unsign_factor, "UnsignFactor",
                "Adds 128 to an int8 factor, and takes the excess off the sum.", block,
                attr("read_buffer_index"));
+  TW_PRIMITIVE(winograd, "Winograd",
+               "Makes a 3x3 convolution multiply less, which changes its rounding.", block,
+               attr("tile", 4));
   TW_PRIMITIVE(set_scope, "SetScope", "Moves a temporary to another storage scope.", block, written,
                scope);
   TW_PRIMITIVE(unsafe_set_dtype, "UnsafeSetDType",

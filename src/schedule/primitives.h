@@ -132,6 +132,9 @@ void reorder_block_iter_var(State&, const BlockAt&, const Ints& order);
 Id widen_sum(State&, const BlockAt&);
 std::vector<Id> unsign_factor(State&, const BlockAt&, int64_t index);
 
+// winograd.cc
+std::vector<Id> winograd(State&, const BlockAt&, int64_t tile);
+
 // buffers.cc
 void set_scope(State&, const BlockAt&, int64_t index, Text scope);
 void unsafe_set_dtype(State&, const BlockAt&, int64_t index, Text dtype);

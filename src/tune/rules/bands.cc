@@ -63,7 +63,7 @@ Banding make_bands(Schedule sch, const Blocks& blocks, const Nest& last, const C
   VarSet position;
   for (const LoopRV& loop : outer) {
     count *= static_cast<double>(
-        as_int(sch.get(loop).extent).value_or(ceil_div(kNominalExtent, cut.steps)));
+        typical_extent(sch.func(), sch.get(loop).extent, ceil_div(kNominalExtent, cut.steps)));
     position.insert(loop.var);
   }
   // A block that every band needs all of is computed once, ahead of them.
@@ -124,7 +124,7 @@ double temporary_bytes(const Schedule& sch, const Blocks& blocks) {
       if (std::ranges::count(sch.func()->params, written.buffer, &Param::buffer) > 0) continue;
       auto bytes = static_cast<double>(written.buffer->dtype.bytes());
       for (const Expr& extent : written.buffer->shape)
-        bytes *= static_cast<double>(as_int(extent).value_or(kNominalExtent));
+        bytes *= static_cast<double>(typical_extent(sch.func(), extent));
       total += bytes;
     }
   }

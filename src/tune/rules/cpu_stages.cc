@@ -6,6 +6,7 @@
 #include "tilewright/ir/build.h"
 #include "tilewright/support/integer.h"
 #include "tilewright/tune/rules/groups.h"
+#include "tilewright/tune/rules/winograd.h"
 
 namespace tilewright::rules {
 namespace {
@@ -104,6 +105,7 @@ std::vector<Stage> stages_for(Schedule& sch, const Blocks& blocks, const Target&
     Stage stage =
         sch.get(group.anchor.block).body.as<Store>() ? register_tiles(group, target) : Stage();
     std::ranges::move(lane_sums(group, target), std::back_inserter(stage));
+    std::ranges::move(winograd(sch, group, target), std::back_inserter(stage));
     stages.push_back(ranked(std::move(stage), blocks_of(group), target));
   }
   for (const Member& member : sorted.pointwise)

@@ -7,6 +7,7 @@
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
 #include "tilewright/support/integer.h"
+#include "tilewright/tune/rules/hints.h"
 
 namespace tilewright::rules {
 namespace {
@@ -30,7 +31,8 @@ void add_steps(const Nest& nest, const arith::Sum& sum, double weight,
   }
 }
 
-Operand make_operand(const Nest& nest, const Buffer& buffer, const std::vector<Expr>& indices) {
+Operand make_operand(const PrimFunc& func, const Nest& nest, const Buffer& buffer,
+                     const std::vector<Expr>& indices) {
   arith::Analyzer analyzer;
   for (const Axis& axis : nest.axes) {
     if (!axis.is_symbolic) analyzer.bind(axis.loop.var, range(integer(axis.extent)));
@@ -39,7 +41,7 @@ Operand make_operand(const Nest& nest, const Buffer& buffer, const std::vector<E
   for (size_t i = 0; i < indices.size(); ++i) {
     const Expr& index = operand.indices.emplace_back(analyzer.simplify(indices[i]));
     Operand::Dimension& dimension = operand.dimensions.emplace_back();
-    dimension.size = static_cast<double>(as_int(buffer->shape[i]).value_or(kNominalExtent));
+    dimension.size = static_cast<double>(typical_extent(func, buffer->shape[i]));
     dimension.axes = nest.axes_in(index);
     add_steps(nest, analyzer.sum(index), 1, dimension);
     operand.axes |= dimension.axes;
@@ -83,6 +85,11 @@ double flops_under(const Stmt& stmt) {
 
 }  // namespace
 
+int64_t typical_extent(const PrimFunc& func, const Expr& extent, int64_t otherwise) {
+  if (const std::optional<int64_t> fixed = as_int(extent)) return *fixed;
+  return std::max<int64_t>(as_int(substitute(extent, typical_sizes(func))).value_or(otherwise), 1);
+}
+
 double Operand::footprint(const Extents& extents) const {
   double bytes = static_cast<double>(buffer->dtype.bytes());
   bool is_dense = true;
@@ -118,15 +125,16 @@ std::optional<Nest> Nest::of(const Schedule& sch, const BlockRV& block, const Lo
       return iter.kind != IterKind::kSpatial && uses(iter.binding, loop.var);
     });
     if (extent && *extent < 1) return std::nullopt;
-    nest.axes.push_back({loop, extent.value_or(kNominalExtent), !extent, is_reduction});
+    nest.axes.push_back(
+        {loop, typical_extent(sch.func(), sch.get(loop).extent), !extent, is_reduction});
   }
   const Stmt resolved = substitute(node.body, bindings);
   write = first_store(resolved);
-  nest.output = make_operand(nest, write->buffer, write->indices);
+  nest.output = make_operand(sch.func(), nest, write->buffer, write->indices);
   nest.value = write->value;
   nest.operations = count_operations(nest.value);
   const auto add_input = [&](const Load& read) {
-    Operand operand = make_operand(nest, read.buffer, read.indices);
+    Operand operand = make_operand(sch.func(), nest, read.buffer, read.indices);
     const auto is_same = [&](const Operand& other) {
       return other.buffer == operand.buffer && identical(other.indices, operand.indices);
     };

@@ -13,8 +13,11 @@ namespace tilewright::rules {
 
 /// A block under more loops than this is left to the fallback.
 inline constexpr size_t kMaxAxes = 16;
-/// What the model takes a symbolic extent to be.
+/// What the model takes a symbolic extent to be, if the caller has not said.
 inline constexpr int64_t kNominalExtent = 256;
+/// A constant extent, or else what to expect of it in `func`.
+int64_t typical_extent(const PrimFunc& func, const Expr& extent,
+                       int64_t otherwise = kNominalExtent);
 
 using AxisSet = std::bitset<kMaxAxes>;
 /// How far each axis ranges in some part of a nest.

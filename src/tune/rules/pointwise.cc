@@ -23,7 +23,7 @@ std::optional<size_t> crossing_axis(const Nest& nest, size_t axis) {
 void share_out(Schedule& sch, const Loops& loops, int threads) {
   int64_t tasks = 1;
   for (size_t i = 0; i < loops.size() && threads > 1 && tasks < kTasksPerThread * threads; ++i) {
-    const int64_t extent = as_int(sch.get(loops[i]).extent).value_or(kNominalExtent);
+    const int64_t extent = typical_extent(sch.func(), sch.get(loops[i]).extent);
     if (extent > 1 && !sch.parallel(loops[i], kExtended)) return;
     tasks *= extent;
   }
@@ -124,7 +124,7 @@ Option fallback(const Blocks& blocks, const Target& target) {
       const Loops loops = *sch.get_loops(block);
       double points = 1;
       for (const LoopRV& loop : loops)
-        points *= static_cast<double>(as_int(sch.get(loop).extent).value_or(kNominalExtent));
+        points *= static_cast<double>(typical_extent(sch.func(), sch.get(loop).extent));
       const auto is_free = [&](const LoopRV& loop) {
         return sch.get(loop).kind == LoopKind::kSerial && !is_int(sch.get(loop).extent, 1);
       };

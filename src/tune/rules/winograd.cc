@@ -1,0 +1,378 @@
+// The loops are, from the outside in:
+//
+//   tasks:    the groups of filters and the bands of tiles, in parallel
+//   a task:   the transform of the band's data, and then the group's panels of filters
+//   a panel:  a matrix product for each point of the square, in register tiles, and then the
+//             transform back, with the epilogue
+#include "tilewright/tune/rules/winograd.h"
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <set>
+
+#include "tilewright/ir/build.h"
+#include "tilewright/schedule/convolution.h"
+#include "tilewright/support/integer.h"
+#include "tilewright/tune/rules/hints.h"
+
+namespace tilewright::rules {
+namespace {
+
+using schedule::Convolution;
+
+constexpr int64_t kMaxVectors = 4;
+constexpr int64_t kMaxRows = 14;
+constexpr int64_t kLineBytes = 64;
+
+/// A convolution, and what the rule has worked out about it.
+struct Problem {
+  Group group;
+  Target target;
+  /// Positions among the spatial axes, which are the block's loops once it is rewritten.
+  std::vector<size_t> batch;
+  std::array<size_t, 2> windows{};
+  size_t filter = 0;
+
+  int64_t images = 1;
+  std::array<int64_t, 2> size{};
+  int64_t channels = 1;
+  int64_t filters = 1;
+  int64_t lanes = 1;
+  int64_t bytes = 1;  // Of one element.
+  /// Whether the channels of the data, and the filters of the result, lie side by side.
+  bool data_is_dense = true;
+  bool result_is_dense = true;
+
+  int64_t tiles(int64_t tile) const {
+    return images * ceil_div(size[0], tile) * ceil_div(size[1], tile);
+  }
+};
+
+struct Plan {
+  int64_t tile;
+  int64_t rows;  // The register tile has this many tiles, by `vectors` of filters.
+  int64_t vectors;
+  int64_t band;      // In tiles.
+  int64_t panels;    // In a group of filters.
+  bool stores_data;  // Whether all the data is first copied, padded and with its channels last.
+  int threads;
+};
+
+bool is_constant(const Group& group, const Expr& value) {
+  bool is_known = true;
+  for_each<Load>(value, [&](const Load& read) {
+    is_known = is_known && std::ranges::count(group.constants, read.buffer) > 0;
+  });
+  return is_known;
+}
+
+std::optional<Problem> problem_of(const Schedule& sch, const Group& group, const Target& target) {
+  const Block& block = sch.get(group.anchor.block);
+  const Nest& nest = group.anchor.nest;
+  const DType dtype = nest.output.buffer->dtype;
+  arith::Analyzer analyzer(sch.func());
+  const std::optional<Convolution> found = Convolution::of(analyzer, block);
+  if (!found || found->filters.size() != 1 || found->channels.empty() || group.anchor.band ||
+      (dtype != kFloat32 && dtype != kFloat64) || !is_constant(group, found->weight))
+    return std::nullopt;
+  const auto loop_of = [&](size_t axis) -> size_t {
+    return std::ranges::find_if(
+               nest.axes,
+               [&](const Axis& each) { return uses(block.iters[axis].binding, each.loop.var); }) -
+           nest.axes.begin();
+  };
+  const auto extent = [&](size_t axis) {
+    return typical_extent(sch.func(), block.iters[axis].domain.extent);
+  };
+  const auto position = [&](size_t axis) -> size_t {
+    return std::ranges::count(std::span(block.iters).first(axis), IterKind::kSpatial,
+                              &IterVar::kind);
+  };
+
+  Problem problem{group, target};
+  for (const size_t axis : found->batch) {
+    problem.batch.push_back(position(axis));
+    problem.images *= extent(axis);
+  }
+  for (size_t i = 0; i < 2; ++i) {
+    problem.windows[i] = position(found->windows[i].axis);
+    problem.size[i] = extent(found->windows[i].axis);
+  }
+  for (const size_t axis : found->channels) problem.channels *= extent(axis);
+  problem.filter = position(found->filters[0]);
+  problem.filters = extent(found->filters[0]);
+  problem.lanes = nest.lanes(target.vector_bits);
+  problem.bytes = dtype.bytes();
+  problem.result_is_dense = nest.dense_axis(nest.output) == loop_of(found->filters[0]);
+  for (const Operand& input : nest.inputs) {
+    if (!input.axes[loop_of(found->windows[0].axis) % kMaxAxes]) continue;
+    problem.data_is_dense &= nest.dense_axis(input) == loop_of(found->channels.back());
+  }
+  return problem;
+}
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+double estimate_cycles(const Problem& problem, const Plan& plan) {
+  // A core starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
+  constexpr double kPipes = 2;
+  constexpr double kLatency = 4;
+  constexpr double kTileCycles = 16;
+  constexpr double kExposed = 0.3;  // The share of the smaller cost that the larger does not hide.
+  const Target& target = problem.target;
+  const int64_t all_tiles = problem.tiles(plan.tile);
+  const int64_t width = plan.vectors * problem.lanes;
+  const int64_t all_bands = ceil_div(all_tiles, plan.band);
+  const int64_t groups = ceil_div(problem.filters, plan.panels * width);
+  // The largest thread's share.
+  const int64_t tasks = ceil_div(all_bands * groups, plan.threads);
+  const double tiles = real(tasks / all_bands * all_tiles + tasks % all_bands * plan.band);
+  const double filters =
+      real(std::min(plan.panels * width, round_up(problem.filters, problem.lanes)));
+  const double panels = std::ceil(filters / real(width));
+  const double points = real((plan.tile + 2) * (plan.tile + 2));
+  const double channels = real(problem.channels);
+  const double vector_bytes = real(problem.lanes * problem.bytes);
+
+  const auto tile_cycles = [&](int64_t rows) {
+    const double sums = real(rows * plan.vectors);
+    const double loads = real(rows + plan.vectors);
+    const double step = std::max({sums / kPipes, loads / kPipes, kLatency}) + 0.05 * loads;
+    return rows == 0 ? 0 : channels * step + sums + kTileCycles;
+  };
+  const double products =
+      (real(plan.band / plan.rows) * tile_cycles(plan.rows) + tile_cycles(plan.band % plan.rows)) *
+      tiles / real(plan.band) * points * filters / real(width);
+
+  const double weights = points * channels * filters * real(problem.bytes);
+  const double band = points * real(plan.band * problem.bytes) * (channels + real(width));
+  const double room = real(target.l2_bytes);
+  const auto bandwidth = [&](double bytes) {
+    const double missing = std::clamp(2 * bytes / room - 1.2, 0.0, 1.0);
+    return 1 / (missing / kL3Bandwidth + (1 - missing) / kL2Bandwidth);
+  };
+  const double panel = channels * real(width * problem.bytes);
+  const double rereads =
+      2 * panel > real(target.l1_bytes) ? std::ceil(real(plan.band) / real(plan.rows)) - 1 : 0;
+  const double moving =
+      real(tasks) * weights * (1 / bandwidth(weights + band) + rereads / kL2Bandwidth) +
+      tiles * points * channels * real(problem.bytes) * panels / bandwidth(band);
+
+  // A transform moves each of its vectors in and out, and larger tiles spill registers.
+  const double each = real(plan.tile) / 4 + vector_bytes / bandwidth(band);
+  const double pixels = real(plan.tile * plan.tile);
+  const double vectors_in = tiles * std::ceil(channels / real(problem.lanes));
+  const double vectors_out = tiles * filters / real(problem.lanes);
+  const double finishing =
+      (problem.result_is_dense ? 1 : real(problem.lanes) / 2) +
+      (problem.group.epilogue ? problem.group.epilogue->nest.operations / kPipes : 0);
+  const double copying = plan.stores_data ? kDispatchCycles + real(all_tiles) * pixels * channels *
+                                                                  real(problem.bytes) * 2 /
+                                                                  kL3Bandwidth / plan.threads
+                                          : 0;
+  return std::max(products, moving) + kExposed * std::min(products, moving) +
+         (vectors_in + vectors_out) * (points * each + pixels * vector_bytes / kL3Bandwidth) +
+         vectors_out * pixels * finishing + copying + (plan.threads > 1 ? kDispatchCycles : 0);
+}
+
+class Applier {
+ public:
+  Applier(Schedule& sch, const Problem& problem, const Plan& plan)
+      : sch_(sch), problem_(problem), plan_(plan), block_(problem.group.anchor.block) {}
+
+  void apply() {
+    const Blocks stages = *sch_.run<Blocks>("winograd", block_, plan_.tile);
+    enum : uint8_t {
+      kTaps,
+      kHalfWeights,
+      kWeights,
+      kPadded,
+      kPatches,
+      kHalfData,
+      kData,
+      kProducts,
+      kHalfSums,
+      kSums
+    };
+    const std::optional<Member>& epilogue = problem_.group.epilogue;
+    if (epilogue && !sch_.reverse_compute_inline(epilogue->block))
+      schedule_pointwise(sch_, *epilogue, problem_.target);
+    for (const Member& producer : problem_.group.producers) {
+      if (!sch_.compute_inline(producer.block)) schedule_pointwise(sch_, producer, problem_.target);
+    }
+
+    const Loops result = tile_result();
+    const auto& [group, band, panel, vector] = std::tie(result[0], result[1], result[2], result[3]);
+    transform_at(stages[kSums], stages[kHalfSums], std::nullopt, vector);
+    multiply(stages[kProducts], panel);
+
+    *sch_.compute_at(stages[kData], band, true, -1, kExtended);
+    const Loops data = loops_inside(sch_, stages[kData], band);
+    const Loops channels = *sch_.split(data[3], {std::nullopt, problem_.lanes});
+    *sch_.reorder({data[2], channels[0], data[0], data[1], channels[1]});
+    flatten({data[0], data[1], channels[1]});
+    transform_at(std::nullopt, stages[kHalfData], stages[kPatches], channels[0]);
+    if (plan_.stores_data) {
+      schedule_pointwise(sch_, stages[kPadded], *sch_.get_loops(stages[kPadded]), problem_.target,
+                         plan_.threads);
+    } else {
+      *sch_.compute_inline(stages[kPadded]);
+    }
+    stagger(stages[kData]);
+
+    pack_weights(stages[kWeights], stages[kHalfWeights], stages[kTaps]);
+    mark_parallel(sch_, {group, band}, plan_.threads);
+  }
+
+ private:
+  int64_t width() const { return plan_.vectors * problem_.lanes; }
+
+  /// Unrolls the loops, but for the last, which is vectorised.
+  void flatten(const Loops& loops) {
+    for (size_t i = 0; i + 1 < loops.size(); ++i) *sch_.unroll(loops[i]);
+    *sch_.vectorize(loops.back(), kExtended);
+  }
+
+  /// Returns the loops over groups, bands, panels and a tile's vectors of filters.
+  Loops tile_result() {
+    const Loops loops = *sch_.get_loops(block_);
+    const Loops down = *sch_.split(loops[problem_.windows[0]], {std::nullopt, plan_.tile});
+    const Loops across = *sch_.split(loops[problem_.windows[1]], {std::nullopt, plan_.tile});
+    const Loops filters = *sch_.split(loops[problem_.filter],
+                                      {std::nullopt, plan_.panels, plan_.vectors, problem_.lanes});
+    Loops tiles;
+    for (const size_t axis : problem_.batch) tiles.push_back(loops[axis]);
+    tiles.insert(tiles.end(), {down[0], across[0]});
+    Loops order{filters[0]};
+    order.insert(order.end(), tiles.begin(), tiles.end());
+    order.insert(order.end(), {filters[1], filters[2], down[1], across[1], filters[3]});
+    *sch_.reorder(order);
+    const Loops bands = *sch_.split(*sch_.fuse(tiles), {std::nullopt, plan_.band});
+    *sch_.reorder({filters[1], bands[1]});
+    flatten({down[1], across[1], filters[3]});
+    return {filters[0], bands[0], filters[1], filters[2]};
+  }
+
+  /// Computes `block` for one vector of one tile, as straight code. Returns its outer loop.
+  LoopRV inline_square(const BlockRV& block, const LoopRV& home, bool by_columns) {
+    *sch_.compute_at(block, home, true, -1, kExtended);
+    Loops loops = loops_inside(sch_, block, home);
+    if (by_columns) {
+      std::swap(loops[0], loops[1]);
+      *sch_.reorder(loops);
+    }
+    flatten(loops);
+    return loops[0];
+  }
+
+  /// The first half of a transform goes a column at a time, so that few of its inputs are live.
+  void transform_at(const std::optional<BlockRV>& whole, const BlockRV& half,
+                    const std::optional<BlockRV>& source, const LoopRV& home) {
+    if (whole) inline_square(*whole, home, false);
+    const LoopRV column = inline_square(half, home, true);
+    if (source) inline_square(*source, column, false);
+  }
+
+  void multiply(const BlockRV& products, const LoopRV& panel) {
+    const BlockRV writer = *sch_.cache_write(products, 0, "local");
+    *sch_.compute_at(writer, panel, true, -1, kExtended);
+    const Loops loops = loops_inside(sch_, writer, panel);
+    const Loops rows = *sch_.split(loops[2], {std::nullopt, plan_.rows});
+    const Loops columns = *sch_.split(loops[3], {std::nullopt, problem_.lanes});
+    flatten({rows[1], columns[0], columns[1]});
+
+    *sch_.compute_at(products, rows[0], true, -1, kExtended);
+    const Loops tile = loops_inside(sch_, products, rows[0]);
+    const Loops vectors = *sch_.split(tile[3], {std::nullopt, problem_.lanes});
+    *sch_.reorder({tile[4], tile[2], vectors[0], vectors[1]});
+    flatten({tile[2], vectors[0], vectors[1]});
+    *sch_.decompose_reduction(products, tile[4]);
+    stagger(writer);
+  }
+
+  /// A transform touches every point of the square. An odd number of lines apart, they fall into
+  /// different sets of the cache.
+  void stagger(const BlockRV& block) {
+    const int64_t line = kLineBytes / problem_.bytes;
+    *sch_.run("storage_align", block, 0, 1, 2 * line, line);
+  }
+
+  /// Lays them out in the order in which they are read. This runs once, so it is not unrolled.
+  void pack_weights(const BlockRV& weights, const BlockRV& half, const BlockRV& taps) {
+    const Loops loops = *sch_.get_loops(weights);
+    const Loops filters = *sch_.split(loops[3], {std::nullopt, width()});
+    *sch_.reorder({filters[0], loops[2], loops[0], loops[1], filters[1]});
+    for (const BlockRV& block : {half, taps}) {
+      *sch_.compute_at(block, loops[2], true, -1, kExtended);
+      *sch_.vectorize((*sch_.get_loops(block)).back(), kExtended);
+    }
+    const IndexMap panels = IndexMap::from(4, [&](const std::vector<Expr>& at) {
+      return std::vector{floordiv(at[3], width()), at[0], at[1], at[2], floormod(at[3], width())};
+    });
+    *sch_.run("transform_layout", weights, write_buffer(0), panels, Value(),
+              /*assume_injective=*/true);
+    *sch_.vectorize(filters[1], kExtended);
+    mark_parallel(sch_, {filters[0]}, plan_.threads);
+  }
+
+  Schedule& sch_;
+  const Problem& problem_;
+  const Plan& plan_;
+  BlockRV block_;
+};
+
+/// Bands that share `tiles` evenly among `threads`, from one for each down to a register tile's.
+std::set<int64_t> bands_for(int64_t tiles, int64_t threads, int64_t most_rows) {
+  std::set<int64_t> bands;
+  for (const int64_t register_tiles : {1, 2, 3, 4, 6, 8, 12})
+    bands.insert(ceil_div(tiles, round_up(ceil_div(tiles, register_tiles * most_rows), threads)));
+  return bands;
+}
+
+std::vector<Plan> plans_for(const Problem& problem) {
+  const Target& target = problem.target;
+  const int64_t all_vectors = ceil_div(problem.filters, problem.lanes);
+  std::vector<Plan> plans;
+  const auto add_plans = [&](int64_t tile, int64_t vectors, int threads, int64_t groups) {
+    const int64_t most_rows = std::min((target.vector_registers - vectors - 1) / vectors, kMaxRows);
+    const int64_t panels = ceil_div(all_vectors, vectors * groups);
+    for (const int64_t band :
+         bands_for(problem.tiles(tile), ceil_div(threads, groups), most_rows)) {
+      const int64_t rows = ceil_div(band, ceil_div(band, most_rows));
+      plans.push_back({tile, rows, vectors, band, panels, true, threads});
+      if (problem.data_is_dense)
+        plans.push_back({tile, rows, vectors, band, panels, false, threads});
+    }
+  };
+  for (const int64_t tile : {2, 4, 6}) {
+    for (int64_t vectors = 1; vectors <= std::min(kMaxVectors, all_vectors); ++vectors) {
+      for (const int threads : std::set{1, target.threads}) {
+        for (int64_t groups = 1; groups <= threads && groups * vectors <= all_vectors; ++groups) {
+          if (threads % groups == 0) add_plans(tile, vectors, threads, groups);
+        }
+      }
+    }
+  }
+  return plans;
+}
+
+}  // namespace
+
+Stage winograd(const Schedule& sch, const Group& group, const Target& target) {
+  std::optional<Problem> found =
+      allows_algebra(sch.func()) ? problem_of(sch, group, target) : std::nullopt;
+  if (!found) return {};
+  const auto problem = std::make_shared<const Problem>(*std::move(found));
+  Stage stage;
+  for (const Plan& plan : plans_for(*problem)) {
+    stage.push_back({estimate_cycles(*problem, plan),
+                     {-plan.tile, plan.vectors, ceil_div(plan.band, plan.rows),
+                      ceil_div(problem->filters, plan.panels * plan.vectors * problem->lanes),
+                      plan.stores_data ? 1 : 0},
+                     [problem, plan](Schedule& each) { Applier(each, *problem, plan).apply(); }});
+  }
+  return stage;
+}
+
+}  // namespace tilewright::rules
