@@ -205,9 +205,13 @@ class Applier {
     const Loops result = tile_result();
     const auto& [group, band, panel, vector] = std::tie(result[0], result[1], result[2], result[3]);
     transform_at(stages[kSums], stages[kHalfSums], std::nullopt, vector);
-    multiply(stages[kProducts], panel);
-
+    const BlockRV writer = *sch_.cache_write(stages[kProducts], 0, "local");
+    *sch_.compute_at(writer, panel, true, -1, kExtended);
+    *sch_.compute_at(stages[kProducts], panel, true, -1, kExtended);
     *sch_.compute_at(stages[kData], band, true, -1, kExtended);
+    tile_products(stages[kProducts], writer, panel);
+    stagger(writer);
+
     const Loops data = loops_inside(sch_, stages[kData], band);
     const Loops channels = *sch_.split(data[3], {std::nullopt, problem_.lanes});
     *sch_.reorder({data[2], channels[0], data[0], data[1], channels[1]});
@@ -274,21 +278,17 @@ class Applier {
     if (source) inline_square(*source, column, false);
   }
 
-  void multiply(const BlockRV& products, const LoopRV& panel) {
-    const BlockRV writer = *sch_.cache_write(products, 0, "local");
-    *sch_.compute_at(writer, panel, true, -1, kExtended);
-    const Loops loops = loops_inside(sch_, writer, panel);
+  void tile_products(const BlockRV& products, const BlockRV& writer, const LoopRV& panel) {
+    const Loops loops = loops_inside(sch_, products, panel);
     const Loops rows = *sch_.split(loops[2], {std::nullopt, plan_.rows});
-    const Loops columns = *sch_.split(loops[3], {std::nullopt, problem_.lanes});
-    flatten({rows[1], columns[0], columns[1]});
-
-    *sch_.compute_at(products, rows[0], true, -1, kExtended);
-    const Loops tile = loops_inside(sch_, products, rows[0]);
-    const Loops vectors = *sch_.split(tile[3], {std::nullopt, problem_.lanes});
-    *sch_.reorder({tile[4], tile[2], vectors[0], vectors[1]});
-    flatten({tile[2], vectors[0], vectors[1]});
-    *sch_.decompose_reduction(products, tile[4]);
-    stagger(writer);
+    const Loops vectors = *sch_.split(loops[3], {std::nullopt, problem_.lanes});
+    *sch_.reorder({loops[4], rows[1], vectors[0], vectors[1]});
+    *sch_.reverse_compute_at(writer, rows[0], true, -1, kExtended);
+    Loops written = loops_inside(sch_, writer, rows[0]);
+    const Loops columns = *sch_.split(written[3], {std::nullopt, problem_.lanes});
+    flatten({written[2], columns[0], columns[1]});
+    flatten({rows[1], vectors[0], vectors[1]});
+    *sch_.decompose_reduction(products, loops[4]);
   }
 
   /// A transform touches every point of the square. An odd number of lines apart, they fall into
