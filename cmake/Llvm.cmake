@@ -12,4 +12,5 @@ set_target_properties(LLVMSupport PROPERTIES INTERFACE_LINK_LIBRARIES
                       "LLVMDemangle;${ZSTD_ARCHIVE};${ZLIB_ARCHIVE}")
 
 target_include_directories(tilewright_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_link_libraries(tilewright_codegen PRIVATE LLVMX86CodeGen LLVMX86Desc LLVMX86Info LLVMipo)
+target_link_libraries(tilewright_codegen PRIVATE LLVMX86CodeGen LLVMX86Desc LLVMX86Info
+                      LLVMAArch64CodeGen LLVMAArch64Desc LLVMAArch64Info LLVMipo)

@@ -19,5 +19,9 @@ write_basic_package_version_file(TilewrightConfigVersion.cmake COMPATIBILITY Sam
 install(FILES ${PROJECT_BINARY_DIR}/TilewrightConfigVersion.cmake DESTINATION tilewright/cmake)
 
 install(DIRECTORY src/ DESTINATION tilewright/include/tilewright FILES_MATCHING PATTERN *.h)
+# For another architecture, exporting compiles these. The link gives the build tree the same layout.
+install(FILES ${bare_sources} DESTINATION tilewright/include/tilewright/runtime/bare)
+file(MAKE_DIRECTORY ${TILEWRIGHT_PACKAGE_DIR}/include)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src ${TILEWRIGHT_PACKAGE_DIR}/include/tilewright SYMBOLIC)
 # Our headers include these, and the library holds the code of this very version of fmt.
 install(DIRECTORY ${libfmt-dev_INCLUDE_DIR}/fmt ${libdlpack-dev_INCLUDE_DIR}/dlpack DESTINATION tilewright/include)

@@ -5,6 +5,7 @@
 #include <llvm/Object/ArchiveWriter.h>
 
 #include "tilewright/codegen/cpu/backend.h"
+#include "tilewright/codegen/processors.h"
 #include "tilewright/support/error.h"
 
 namespace tilewright {
@@ -70,8 +71,8 @@ void emit(llvm::Module& module, const CFunction& function) {
 
 }  // namespace
 
-std::string object_for(const CFunction& function) {
-  return cpu::compile_module(Target::parse("llvm -mcpu=generic"), CpuFormat::kObject,
+std::string object_for(const CFunction& function, const std::string& triple) {
+  return cpu::compile_module(processor_for(triple, "generic", ""), CpuFormat::kObject,
                              [&](llvm::Module& module) { emit(module, function); });
 }
 

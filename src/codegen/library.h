@@ -21,8 +21,8 @@ struct CFunction {
   uint64_t features = 0;
 };
 
-/// An object file that runs on any x86-64 processor.
-std::string object_for(const CFunction& function);
+/// An object file that runs on any processor of the triple's architecture.
+std::string object_for(const CFunction& function, const std::string& triple);
 
 struct ArchiveMember {
   std::string name;

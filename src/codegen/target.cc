@@ -1,19 +1,17 @@
 #include "tilewright/codegen/target.h"
 
-#include <charconv>
+#include <bit>
 #include <map>
 #include <sstream>
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/ADT/StringMap.h>
 #include <llvm/Support/JSON.h>
-#include <llvm/TargetParser/Host.h>
-#include <llvm/TargetParser/X86TargetParser.h>
-#include <unistd.h>
 
 #include "tilewright/codegen/known_gpus.h"
+#include "tilewright/codegen/processors.h"
 #include "tilewright/runtime/cuda/compiler.h"
 #include "tilewright/runtime/cuda/device.h"
+#include "tilewright/runtime/features.h"
 #include "tilewright/runtime/threads.h"
 #include "tilewright/support/error.h"
 
@@ -21,26 +19,23 @@ namespace tilewright {
 namespace {
 
 using Options = std::map<std::string, std::string>;
-using Features = std::map<std::string, bool>;
 
-const Features& host_features() {
-  static const Features features = [] {
-    Features found;
-    for (const auto& entry : llvm::sys::getHostCPUFeatures())
-      found[entry.first().str()] = entry.second;
-    return found;
-  }();
-  return features;
-}
-
-void set_features(Target& target, const Features& features) {
-  target.features.clear();
-  for (const auto& [name, is_on] : features) target.features += (is_on ? "+" : "-") + name + ",";
-  if (!target.features.empty()) target.features.pop_back();
-  const bool has_512 = target.has_feature("avx512f");
-  target.vector_bits = has_512 ? 512 : target.has_feature("avx") ? 256 : 128;
-  target.vector_registers = has_512 ? 32 : 16;
-}
+/// TVM's tags for processors.
+constexpr std::pair<std::string_view, std::string_view> kTags[] = {
+    {"arm/rasp4b64", "llvm -mtriple=aarch64 -mcpu=cortex-a72"},
+    {"arm/rk3399", "llvm -mtriple=aarch64 -mcpu=generic"},
+    {"arm/thunderx", "llvm -mtriple=aarch64 -mcpu=thunderxt88"},
+    {"arm/ultra96", "llvm -mtriple=aarch64 -mcpu=generic"},
+    {"aws/cpu/c5.large", "llvm -mtriple=x86_64 -mcpu=skylake-avx512 -num-cores=1"},
+    {"aws/cpu/c5.xlarge", "llvm -mtriple=x86_64 -mcpu=skylake-avx512 -num-cores=2"},
+    {"aws/cpu/c5.2xlarge", "llvm -mtriple=x86_64 -mcpu=skylake-avx512 -num-cores=4"},
+    {"aws/cpu/c5.4xlarge", "llvm -mtriple=x86_64 -mcpu=skylake-avx512 -num-cores=8"},
+    {"aws/cpu/c5.9xlarge", "llvm -mtriple=x86_64 -mcpu=skylake-avx512 -num-cores=18"},
+    {"aws/cpu/c5.12xlarge", "llvm -mtriple=x86_64 -mcpu=cascadelake -num-cores=24"},
+    {"aws/cpu/c5.18xlarge", "llvm -mtriple=x86_64 -mcpu=skylake-avx512 -num-cores=36"},
+    {"aws/cpu/c5.24xlarge", "llvm -mtriple=x86_64 -mcpu=cascadelake -num-cores=48"},
+    {"raspberry-pi/4b-aarch64", "llvm -mtriple=aarch64 -mcpu=cortex-a72 -num-cores=4"},
+};
 
 Options read_json(std::string_view text) {
   llvm::Expected<llvm::json::Value> parsed = llvm::json::parse(text);
@@ -77,44 +72,10 @@ Options read_flags(std::string_view text) {
   return options;
 }
 
-Features features_of(const std::string& cpu) {
-  if (llvm::X86::parseArchX86(cpu, true) == llvm::X86::CK_None) {
-    fail(ErrorKind::kArgument,
-         "the target's mcpu, `{}`, is not an x86-64 processor that LLVM knows", cpu);
-  }
-  llvm::SmallVector<llvm::StringRef> names;
-  llvm::X86::getFeaturesForCPU(cpu, names);
-  Features features;
-  for (const llvm::StringRef name : names) features[name.str()] = true;
-  return features;
-}
-
-void apply_attributes(const std::string& attributes, Features& features) {
-  for (const llvm::StringRef attribute : llvm::split(attributes, ',')) {
-    const std::string name = attribute.drop_front().str();
-    const bool is_on = attribute.starts_with("+");
-    if ((!is_on && !attribute.starts_with("-")) || !host_features().contains(name)) {
-      fail(ErrorKind::kArgument,
-           "the target's mattr has `{}`; expected a feature such as +avx2 or -avx512f",
-           attribute.str());
-    }
-    llvm::StringMap<bool> implied{{name, is_on}};
-    llvm::X86::updateImpliedFeatures(name, is_on, implied);
-    for (const auto& entry : implied) features[entry.first().str()] = entry.second;
-  }
-}
-
 }  // namespace
 
 Target Target::host() {
-  static const Target machine = [] {
-    Target target{.triple = llvm::sys::getProcessTriple(),
-                  .cpu = llvm::sys::getHostCPUName().str()};
-    set_features(target, host_features());
-    if (const int64_t size = sysconf(_SC_LEVEL1_DCACHE_SIZE); size > 0) target.l1_bytes = size;
-    if (const int64_t size = sysconf(_SC_LEVEL2_CACHE_SIZE); size > 0) target.l2_bytes = size;
-    return target;
-  }();
+  static const Target machine = processor_for("", "", "");
   Target target = machine;
   target.threads = runtime::thread_count();
   return target;
@@ -124,9 +85,10 @@ Target Target::parse(std::string_view text) {
   Options options =
       llvm::StringRef(text).ltrim().starts_with("{") ? read_json(text) : read_flags(text);
   std::string kind = options[options["tag"].empty() ? "kind" : "tag"];
-  if (kind == "aws/cpu/c5.9xlarge") {
+  for (const auto& [tag, flags] : kTags) {
+    if (kind != tag) continue;
     kind = "llvm";
-    options.merge(read_flags("llvm -mcpu=skylake-avx512 -num-cores=18"));
+    options.merge(read_flags(flags));
   }
   if (kind == "cuda" || kind.starts_with("nvidia/")) {
     // The code that launches kernels does little, so it is made for any processor.
@@ -141,18 +103,8 @@ Target Target::parse(std::string_view text) {
     fail(ErrorKind::kArgument,
          R"(cannot compile for the target `{}`; expected "cpu", "llvm" or "cuda")", kind);
   }
-  Target target = host();
-  if (const std::string& triple = options["mtriple"];
-      !triple.empty() && !triple.starts_with("x86_64")) {
-    fail(ErrorKind::kArgument, "cannot compile for `{}`: only x86-64 is supported", triple);
-  }
-  Features features = host_features();
-  if (const std::string& cpu = options["mcpu"]; !cpu.empty() && cpu != "native") {
-    target.cpu = cpu == "generic" ? "x86-64" : cpu;
-    features = features_of(target.cpu);
-  }
-  if (!options["mattr"].empty()) apply_attributes(options["mattr"], features);
-  set_features(target, features);
+  Target target = processor_for(options["mtriple"], options["mcpu"], options["mattr"]);
+  target.threads = runtime::thread_count();
   if (const std::string& cores = options["num-cores"];
       !cores.empty() && (!llvm::to_integer(cores, target.threads) || target.threads < 1)) {
     fail(ErrorKind::kArgument, "the target's num-cores is `{}`; expected a positive integer",
@@ -172,11 +124,25 @@ bool Target::has_feature(std::string_view name) const {
   return (features + ",").find(fmt::format("+{},", name)) != std::string::npos;
 }
 
+uint64_t Target::feature_bits() const {
+  const auto bits_of = [&](const auto& list) {
+    uint64_t bits = 0;
+    for (size_t i = 0; i < std::size(list); ++i) bits |= uint64_t{has_feature(list[i].name)} << i;
+    return bits;
+  };
+  return is_arm() ? bits_of(runtime::kArmFeatures) : bits_of(runtime::kX86Features);
+}
+
+int Target::vector_pipes() const { return is_arm() ? arm_core(cpu).pipes : 2; }
+
 std::vector<DotProduct> Target::dot_products() const {
   std::vector<DotProduct> kinds;
-  if (has_feature("avx512vnni") || (has_feature("avxvnni") && vector_bits == 256))
+  if (has_feature("dotprod")) kinds = {{kInt8, kInt8, kInt32}, {kUInt8, kUInt8, kInt32}};
+  if (has_feature("i8mm") || has_feature("avx512vnni") ||
+      (has_feature("avxvnni") && vector_bits == 256))
     kinds.push_back({kUInt8, kInt8, kInt32});
-  if (has_feature("avx512bf16")) kinds.push_back({kBFloat16, kBFloat16, kFloat32});
+  if (has_feature("bf16") || has_feature("avx512bf16"))
+    kinds.push_back({kBFloat16, kBFloat16, kFloat32});
   return kinds;
 }
 
@@ -186,22 +152,29 @@ bool Target::has_dot_product(DType a, DType b) const {
   });
 }
 
-void Target::check_runs_here() const {
-  // LLVM emits only these families on its own account. The rest are for the operating system.
-  constexpr std::string_view kUsed[] = {"sse", "ssse", "avx", "fma", "f16c",
-                                        "bmi", "gfni", "xop", "tbm"};
-  for (const auto& [name, is_on] : host_features()) {
-    const auto is_family = [&](std::string_view family) { return name.starts_with(family); };
-    if (!is_on && has_feature(name) && llvm::any_of(kUsed, is_family)) {
-      fail(ErrorKind::kArgument, "the target {} has {}, and this processor does not", cpu, name);
-    }
+std::optional<std::string> Target::why_not_here() const {
+  if (is_arm() != runtime::kHostIsArm) {
+    return fmt::format("the target is {}, and this processor is {}", architecture_name(is_arm()),
+                       architecture_name(runtime::kHostIsArm));
   }
+  static const uint64_t here = runtime::host_features();
+  const uint64_t lacking = feature_bits() & ~here;
+  if (lacking == 0) return std::nullopt;
+  const int first = std::countr_zero(lacking);
+  return fmt::format(
+      "the target {} has {}, and this processor does not", cpu,
+      is_arm() ? runtime::kArmFeatures[first].name : runtime::kX86Features[first].name);
+}
+
+void Target::check_runs_here() const {
+  if (const std::optional<std::string> obstacle = why_not_here())
+    fail(ErrorKind::kArgument, "{}", *obstacle);
 }
 
 std::string Target::description() const {
   if (gpu) return fmt::format("{}, {} multiprocessors", gpu->arch, gpu->multiprocessors);
-  return fmt::format("{}, {}-bit vectors, {} thread{}", cpu, vector_bits, threads,
-                     threads == 1 ? "" : "s");
+  return fmt::format("{}{}, {}-bit vectors, {} thread{}", is_arm() ? "AArch64 " : "", cpu,
+                     vector_bits, threads, threads == 1 ? "" : "s");
 }
 
 }  // namespace tilewright

@@ -32,18 +32,27 @@ struct Target {
   /// This machine, with the threads that this process may use.
   static Target host();
   /// Reads "cpu", "cuda", or one of TVM's forms: "llvm -mcpu=haswell", "cuda -arch=sm_80", the same
-  /// as JSON, or a tag. What the text leaves open is this machine's. With no CUDA device, it is
-  /// that of the best-known GPU of the architecture, which by default is sm_90a.
+  /// as JSON, or a tag. What the text leaves open is this machine's, or for another `mtriple` that
+  /// of a plain processor. With no CUDA device, it is that of the best-known GPU of the
+  /// architecture, which by default is sm_90a.
   static Target parse(std::string_view text);
 
   /// For the arrays that are on `device`.
   static Target of(DLDevice device);
 
+  /// Whether it is AArch64. If not, it is x86-64.
+  bool is_arm() const { return triple.starts_with("aarch64"); }
   bool has_feature(std::string_view name) const;
+  /// A bit for each of its features, as `runtime::host_features` gives them.
+  uint64_t feature_bits() const;
+  /// How many vector multiply-adds a core starts in a cycle.
+  int vector_pipes() const;
   std::vector<DotProduct> dot_products() const;
   /// Whether one of them has these factors, in either order.
   bool has_dot_product(DType a, DType b) const;
-  /// Throws unless this machine has every instruction that the target does.
+  /// Names the instructions that the target has and this machine lacks, if there are any.
+  std::optional<std::string> why_not_here() const;
+  /// Throws that.
   void check_runs_here() const;
   /// Such as "znver5, 512-bit vectors, 2 threads" or "sm_90a, 132 multiprocessors".
   std::string description() const;

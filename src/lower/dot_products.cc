@@ -113,10 +113,11 @@ Stmt use_dot_products(const Stmt& body, const std::vector<DotProduct>& available
       Store write = *first->write;
       const DType dtype = write.value.dtype();
       const auto& [a, b] = first->factors;
-      write.value = {dtype, Call{Op::kIntrinsic,
-                                 {first->running, words_of(a, dtype.lanes),
-                                  words_of(b, dtype.lanes), constant(a.dtype(), 0)},
-                                 kDotProduct}};
+      write.value = {dtype,
+                     Call{Op::kIntrinsic,
+                          {first->running, words_of(a, dtype.lanes), words_of(b, dtype.lanes),
+                           constant(a.dtype(), 0), constant(b.dtype(), 0)},
+                          kDotProduct}};
       stmts.back() = std::move(write);
     }
     return stmts.size() == sequence->stmts.size() ? stmt : seq(std::move(stmts));

@@ -61,7 +61,7 @@ struct Lowered {
 inline constexpr const char* kRegisterScope = "register";
 /// Where a buffer starts in its block's shared memory, in bytes.
 inline constexpr const char* kSharedOffset = "shared_offset";
-/// The intrinsic for a `DotProduct`: the sums, each factor's words, and a zero of the first one's
+/// The intrinsic for a `DotProduct`: the sums, each factor's words, and a zero of each factor's
 /// type.
 inline constexpr const char* kDotProduct = "dot_product";
 /// The intrinsic through which a function calls `Services::device`: the request, then its slots.

@@ -69,10 +69,10 @@ struct Executable::State {
     std::vector<std::shared_ptr<std::byte>> prepared;
   };
 
-  explicit State(Image from) : image(std::move(from)), code(image.object), run(entry(kRunSymbol)) {}
+  explicit State(Image from) : image(std::move(from)) {}
 
   Entry entry(const char* name) const {
-    void* address = code.find(name);
+    void* address = code->find(name);
     if (!address) fail(ErrorKind::kRuntime, "the compiled code does not define `{}`", name);
     return reinterpret_cast<Entry>(address);
   }
@@ -164,8 +164,9 @@ struct Executable::State {
   }
 
   Image image;
-  LoadedObject code;
-  Entry run;
+  std::optional<LoadedObject> code;
+  std::string why_not_loaded;
+  Entry run = nullptr;
   std::vector<Array> constants;
   Resident host;
   bool is_narrow = false;
@@ -176,11 +177,23 @@ struct Executable::State {
   std::optional<Executable> narrow;
 };
 
-Executable::Executable(Image image, const NamedArrays& constants, std::function<Image()> narrow) {
-  thread_count();  // A bad setting is reported here, since no exception can cross generated code.
-  state_ = std::make_shared<State>(std::move(image));
+Executable::Executable(std::shared_ptr<State> state, const NamedArrays& constants)
+    : state_(std::move(state)) {
   for (const Array& array : ordered_constants(signature(), constants))
     state_->constants.push_back(array.clone());
+}
+
+Executable Executable::foreign(Image image, const NamedArrays& constants, std::string reason) {
+  Executable executable(std::make_shared<State>(std::move(image)), constants);
+  executable.state_->why_not_loaded = std::move(reason);
+  return executable;
+}
+
+Executable::Executable(Image image, const NamedArrays& constants, std::function<Image()> narrow)
+    : Executable(std::make_shared<State>(std::move(image)), constants) {
+  thread_count();  // A bad setting is reported here, since no exception can cross generated code.
+  state_->code.emplace(state_->image.object);
+  state_->run = state_->entry(kRunSymbol);
   if (state_->image.is_for_device()) {
     state_->make_narrow = std::move(narrow);
   } else {
@@ -213,6 +226,8 @@ std::vector<Layout> Executable::output_layouts(std::span<const Argument> inputs)
 
 bool Executable::bind(std::span<const Argument> arguments, Slot* slots) const {
   State& state = *state_;
+  if (!state.run)
+    fail(ErrorKind::kArgument, "cannot call {}: {}", signature().name, state.why_not_loaded);
   if (!state.image.is_for_device()) {
     bind_arguments(signature(), arguments, slots, state.constants);
     state.place(state.host, slots);

@@ -43,6 +43,8 @@ class Executable {
   /// device code that assumes no alignment, when a call first needs it.
   explicit Executable(Image image, const NamedArrays& constants = {},
                       std::function<Image()> narrow = {});
+  /// Holds code that is for another processor, without loading it. A call fails with `reason`.
+  static Executable foreign(Image image, const NamedArrays& constants, std::string reason);
 
   const Image& image() const;
   const Signature& signature() const { return image().signature; }
@@ -67,6 +69,8 @@ class Executable {
 
  private:
   struct State;
+  Executable(std::shared_ptr<State> state, const NamedArrays& constants);
+
   std::shared_ptr<State> state_;
 };
 

@@ -13,75 +13,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tilewright/runtime/relocations.h"
 #include "tilewright/support/dtype.h"
 #include "tilewright/support/error.h"
 #include "tilewright/support/integer.h"
 
 namespace tilewright::runtime {
 namespace {
-
-void require(bool condition, std::string_view problem) {
-  if (!condition) fail(ErrorKind::kRuntime, "cannot load the compiled code: {}", problem);
-}
-
-template <class T>
-void put(std::byte* place, T value) {
-  std::memcpy(place, &value, sizeof(value));
-}
-
-/// Each symbol that needs one has a stub: a jump through a word that holds the symbol's address,
-/// which may be too far away for a relative call. The word doubles as its entry in the global
-/// offset table.
-constexpr int64_t kStubBytes = 16;
-constexpr int64_t kStubWord = 8;
-
-struct Relocation {
-  uint32_t type;
-  std::byte* place;
-  int64_t room;  // The bytes from `place` to the end of its section.
-  int64_t addend;
-  std::byte* symbol;
-  std::byte* stub;
-  bool is_external;
-};
-
-// All that depends on the processor is in this block.
-namespace x86_64 {
-
-constexpr uint16_t kMachine = EM_X86_64;
-
-void write_jump(std::byte* stub) {
-  constexpr std::array<uint8_t, kStubWord> kJump{0xff, 0x25, 2,    0,
-                                                 0,    0,    0xcc, 0xcc};  // jmp *2(%rip)
-  put(stub, kJump);
-}
-
-void relocate(const Relocation& r) {
-  const auto address = [](const std::byte* pointer) { return reinterpret_cast<intptr_t>(pointer); };
-  const auto put_wide = [&](int64_t value) {
-    require(r.room >= 8, "a relocation is outside its section");
-    put(r.place, value);
-  };
-  const auto put_relative = [&](const std::byte* target) {
-    const int64_t distance = address(target) + r.addend - address(r.place);
-    require(r.room >= 4 && std::in_range<int32_t>(distance), "a reference is out of reach");
-    put(r.place, static_cast<int32_t>(distance));
-  };
-  switch (r.type) {
-    case R_X86_64_NONE: return;
-    case R_X86_64_64: return put_wide(address(r.symbol) + r.addend);
-    case R_X86_64_PC64: return put_wide(address(r.symbol) + r.addend - address(r.place));
-    case R_X86_64_PC32: return put_relative(r.symbol);
-    case R_X86_64_PLT32: return put_relative(r.is_external ? r.stub : r.symbol);
-    case R_X86_64_GOTPCREL:
-    case R_X86_64_GOTPCRELX:
-    case R_X86_64_REX_GOTPCRELX: return put_relative(r.stub + kStubWord);
-    default: require(false, fmt::format("relocations of type {} are not supported", r.type));
-  }
-}
-
-}  // namespace x86_64
-namespace processor = x86_64;
 
 // LLVM calls these where the processor cannot convert 16-bit floats, and system libraries lack some
 // of them. Such a float travels in the low bits of a float register.
@@ -107,14 +45,14 @@ class ElfFile {
  public:
   explicit ElfFile(std::string_view bytes) : bytes_(bytes) {
     const Elf64_Ehdr header = read<Elf64_Ehdr>(0, sizeof(Elf64_Ehdr)).front();
-    require(std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
-                header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_type == ET_REL,
-            "it is not a 64-bit ELF object file");
-    require(header.e_machine == processor::kMachine, "it is for another processor");
+    require_loadable(std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
+                         header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_type == ET_REL,
+                     "it is not a 64-bit ELF object file");
+    require_loadable(header.e_machine == kHostMachine, "it is for another processor");
     sections = read<Elf64_Shdr>(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
     for (const Elf64_Shdr& section : sections) {
       if (section.sh_type != SHT_SYMTAB) continue;
-      require(section.sh_link < sections.size(), "its symbols have no names");
+      require_loadable(section.sh_link < sections.size(), "its symbols have no names");
       symbols = entries<Elf64_Sym>(section);
       names_ = contents(sections[section.sh_link]);
     }
@@ -137,7 +75,7 @@ class ElfFile {
 
  private:
   std::string_view slice(uint64_t offset, uint64_t size) const {
-    require(offset <= bytes_.size() && size <= bytes_.size() - offset, "it is cut short");
+    require_loadable(offset <= bytes_.size() && size <= bytes_.size() - offset, "it is cut short");
     return bytes_.substr(offset, size);
   }
   template <class T>
@@ -171,7 +109,7 @@ struct Placement {
       for (size_t i = 0; i < file.sections.size(); ++i) {
         const Elf64_Shdr& section = file.sections[i];
         if (protection_of(section) != kProtections[run]) continue;
-        require(
+        require_loadable(
             section.sh_size < uint64_t{1} << 31 && std::cmp_less_equal(section.sh_addralign, page),
             "a section is too large");
         offsets[i] =
@@ -195,14 +133,15 @@ void apply_relocations(const ElfFile& file, const Placement& placement, std::byt
     const uint64_t size = file.sections[table.sh_info].sh_size;
     for (const Elf64_Rela& entry : file.entries<Elf64_Rela>(table)) {
       const size_t symbol = ELF64_R_SYM(entry.r_info);
-      require(symbol < addresses.size() && entry.r_offset <= size, "a relocation is damaged");
-      processor::relocate({.type = static_cast<uint32_t>(ELF64_R_TYPE(entry.r_info)),
-                           .place = base + placement.offsets[table.sh_info] + entry.r_offset,
-                           .room = static_cast<int64_t>(size - entry.r_offset),
-                           .addend = entry.r_addend,
-                           .symbol = addresses[symbol],
-                           .stub = base + symbol * kStubBytes,
-                           .is_external = file.symbols[symbol].st_shndx == SHN_UNDEF});
+      require_loadable(symbol < addresses.size() && entry.r_offset <= size,
+                       "a relocation is damaged");
+      relocate({.type = static_cast<uint32_t>(ELF64_R_TYPE(entry.r_info)),
+                .place = base + placement.offsets[table.sh_info] + entry.r_offset,
+                .room = static_cast<int64_t>(size - entry.r_offset),
+                .addend = entry.r_addend,
+                .symbol = addresses[symbol],
+                .stub = base + symbol * kStubBytes,
+                .is_external = file.symbols[symbol].st_shndx == SHN_UNDEF});
     }
   }
 }
@@ -214,7 +153,7 @@ LoadedObject::LoadedObject(std::string_view object) {
   const Placement placement(file);
   const int64_t size = placement.bounds.back();
   void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  require(mapped != MAP_FAILED, "there is no memory for it");
+  require_loadable(mapped != MAP_FAILED, "there is no memory for it");
   auto* base = static_cast<std::byte*>(mapped);
   memory_ = {base, [size](std::byte* start) { munmap(start, size); }};
 
@@ -233,8 +172,7 @@ LoadedObject::LoadedObject(std::string_view object) {
     } else if (symbol.st_shndx == SHN_UNDEF && file.name(symbol) != "_GLOBAL_OFFSET_TABLE_") {
       addresses[i] = static_cast<std::byte*>(find_external(file.name(symbol)));
     }
-    processor::write_jump(base + i * kStubBytes);
-    put(base + i * kStubBytes + kStubWord, addresses[i]);
+    write_stub(base + i * kStubBytes, addresses[i]);
   }
   apply_relocations(file, placement, base, addresses);
 
@@ -242,8 +180,9 @@ LoadedObject::LoadedObject(std::string_view object) {
                           static_cast<char*>(mapped) + placement.bounds[1]);
   for (size_t run = 0; run < kProtections.size(); ++run) {
     const int64_t length = placement.bounds[run + 1] - placement.bounds[run];
+    if (length == 0) continue;
     const int result = mprotect(base + placement.bounds[run], length, kProtections[run]);
-    require(result == 0, std::strerror(errno));
+    require_loadable(result == 0, std::strerror(errno));
   }
 }
 

@@ -72,7 +72,6 @@ Builder::Builder(const Module& module, const CompileOptions& options)
     : options_(options), entry_(entry_in(module, options.entry)) {
   const auto found = module.functions.find(entry_);
   if (rules::allows_algebra(found->second)) reference_ = module;
-  options.target.check_runs_here();
   for (const auto& [name, func] : module.functions) {
     verify(func);
     check_program(func);
@@ -109,10 +108,13 @@ Kernel Builder::kernel(const Module& scheduled, std::string trace, runtime::Imag
     lowering.aligned = false;
     return make_image(module, entry, target, lowering);
   };
-  return {scheduled,        entry_,
-          std::move(trace), runtime::Executable(std::move(image), options_.constants, narrow),
-          options_.target,  std::move(summary),
-          reference_};
+  const std::optional<std::string> obstacle = options_.target.why_not_here();
+  runtime::Executable executable =
+      obstacle ? runtime::Executable::foreign(std::move(image), options_.constants,
+                                              *obstacle + ". It can be exported or saved")
+               : runtime::Executable(std::move(image), options_.constants, narrow);
+  return {scheduled,          entry_,    std::move(trace), std::move(executable), options_.target,
+          std::move(summary), reference_};
 }
 
 std::string lowered_script(const Kernel& kernel) { return to_script(as_module(kernel.lowered())); }

@@ -4,12 +4,49 @@
 #include <iterator>
 
 #include "tilewright/codegen/cpu.h"
+#include "tilewright/runtime/cache.h"
+#include "tilewright/runtime/features.h"
 #include "tilewright/runtime/wire.h"
 #include "tilewright/support/files.h"
 #include "tilewright/tune/c_interface.h"
 
 namespace tilewright {
 namespace {
+
+bool is_foreign(const Target& target) { return target.is_arm() != runtime::kHostIsArm; }
+
+/// Runs the C compiler for the target's architecture, to do `job`.
+void run_compiler(const Target& target, std::vector<std::string> words, const std::string& job) {
+  const char* cross = target.is_arm() ? "aarch64-linux-gnu-gcc" : "x86_64-linux-gnu-gcc";
+  words.insert(words.begin(), is_foreign(target) ? cross : "cc");
+  const std::optional<ProgramOutput> output = run_program(words);
+  if (!output) {
+    fail(ErrorKind::kRuntime, "cannot {} without `{}`, which is not on the PATH: {}", job, words[0],
+         !is_foreign(target) ? "install a C compiler, or export with shared=False (--no-shared)"
+         : target.is_arm()   ? "on Debian, install g++-aarch64-linux-gnu"
+                             : "on Debian, install g++-x86-64-linux-gnu");
+  }
+  if (!output->succeeded) fail(ErrorKind::kRuntime, "cannot {}: {}", job, output->text);
+}
+
+/// The threads and scratch memory for another architecture, from the sources that are installed.
+std::string foreign_runtime(const Target& target) {
+  const std::string folder = installed_folder() + "/include";
+  const std::string key = fmt::format("runtime {} {}", build_id(), target.triple);
+  if (std::optional<std::string> cached = runtime::find_cached(key)) return *std::move(cached);
+  std::string source;
+  for (const char* name : {"exported", "features", "memory", "processors", "threads"})
+    source += fmt::format("#include \"tilewright/runtime/bare/{}.cc\"\n", name);
+  const TemporaryFolder work;
+  write_file(work / "runtime.cc", source);
+  run_compiler(target,
+               {"-c", "-std=c++20", "-O2", "-fPIC", "-fno-exceptions", "-ffunction-sections", "-I",
+                folder, "-o", work / "runtime.o", work / "runtime.cc"},
+               "compile the runtime for " + target.triple);
+  const std::string object = read_file(work / "runtime.o");
+  runtime::store_cached(key, object);
+  return object;
+}
 
 std::string static_library(const Kernel& kernel, CFunction function) {
   const runtime::Executable& executable = kernel.executable();
@@ -18,7 +55,11 @@ std::string static_library(const Kernel& kernel, CFunction function) {
     std::ranges::move(read_archive(read_file(installed_folder() + "/" + name)),
                       std::back_inserter(members));
   };
-  add_runtime("libtilewright-bare.a");
+  if (is_foreign(kernel.target())) {
+    members.push_back({"runtime.o", foreign_runtime(kernel.target())});
+  } else {
+    add_runtime("libtilewright-bare.a");
+  }
   if (kernel.target().gpu) {
     add_runtime("libtilewright-cuda.a");
     function.images = runtime::encode(
@@ -32,10 +73,9 @@ std::string static_library(const Kernel& kernel, CFunction function) {
     function.run = runtime::kRunSymbol + suffix;
     if (!executable.image().prepared_bytes.empty())
       function.prepare = runtime::kPrepareSymbol + suffix;
-    for (size_t i = 0; i < std::size(runtime::kFeatures); ++i)
-      function.features |= uint64_t{kernel.target().has_feature(runtime::kFeatures[i].name)} << i;
+    function.features = kernel.target().feature_bits();
   }
-  members.push_back({"function.o", object_for(function)});
+  members.push_back({"function.o", object_for(function, kernel.target().triple)});
   return write_archive(members);
 }
 
@@ -45,8 +85,7 @@ std::string shared_library(const Kernel& kernel, const std::string& name,
   write_file(folder / "in.a", archive);
   write_file(folder / "symbols", fmt::format("{{ global: \"{}\"; local: *; }};", name));
   // Its threads live as long as the process does, so it is never unloaded.
-  std::vector<std::string> words{"cc",
-                                 "-shared",
+  std::vector<std::string> words{"-shared",
                                  "-s",
                                  "-u",
                                  name,
@@ -57,13 +96,7 @@ std::string shared_library(const Kernel& kernel, const std::string& name,
                                  "-Xlinker",
                                  "--version-script=" + folder / "symbols"};
   std::ranges::move(libraries_to_link(kernel), std::back_inserter(words));
-  const std::optional<ProgramOutput> output = run_program(words);
-  if (!output) {
-    fail(ErrorKind::kRuntime,
-         "a shared library is linked by `cc`, which is not on the PATH: install a C "
-         "compiler, or export with shared=False (--no-shared)");
-  }
-  if (!output->succeeded) fail(ErrorKind::kRuntime, "cannot link lib{}.so: {}", name, output->text);
+  run_compiler(kernel.target(), words, "link lib" + name + ".so");
   return read_file(folder / "out.so");
 }
 

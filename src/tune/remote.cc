@@ -42,7 +42,8 @@ void require_hardware(const Target& target) {
   const bool matches = target.gpu
                            ? target_key(here) == target_key(target)
                            : here.threads == target.threads &&
-                                 (here.cpu == target.cpu || target.cpu.starts_with("x86-64"));
+                                 (here.cpu == target.cpu || target.cpu.starts_with("x86-64") ||
+                                  target.cpu == "generic");
   if (!matches) fail(ErrorKind::kArgument, "it has {}", here.description());
   target.check_runs_here();
 }

@@ -53,6 +53,8 @@ Task::Task(const Module& module, const std::string& entry, const TuneOptions& op
       now_(std::move(now)),
       compiler_(std::make_shared<Compiler>(module_, entry, options.compile)) {
   const Target& target = options.compile.target;
+  if (const std::optional<std::string> obstacle = target.why_not_here())
+    fail(ErrorKind::kArgument, "cannot tune here: {}", *obstacle);
   const std::vector<std::string>& constants = compiler_->builder.constant_names();
   const PrimFunc& func = module_.functions.at(this->entry());
   summary_.flops = rules::count_flops(func);

@@ -2,9 +2,10 @@
 
 import math
 
+import emulator
 import numpy as np
 import pytest
-from targets import TARGETS
+from targets import ALL_TARGETS
 
 import tilewright as tw
 
@@ -53,7 +54,7 @@ def worst_error(name, target, step):
     a[np.isnan(a)] = np.nan  # A signalling NaN has rules of its own.
     b = np.random.default_rng(0).integers(-8, 9, len(a)).astype("float32") / 4
     c = np.empty_like(a)
-    compiled(name, target)(a, b, c)
+    emulator.call(compiled(name, target), a, b, c, symbols=[len(a)])
     with np.errstate(all="ignore"):
         arguments = (a, b) if name in BINARY else (a,)
         exact = FUNCTIONS[name][0](*(x.astype("float64") for x in arguments))
@@ -67,9 +68,10 @@ def worst_error(name, target, step):
     return error.max(), a[error.argmax()]
 
 
+@pytest.mark.parametrize("target", ALL_TARGETS)
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_error_is_within_the_bound(name, pytestconfig):
+def test_error_is_within_the_bound(name, target, pytestconfig):
     step = pytestconfig.getoption("float_step")
-    error, argument = max(worst_error(name, target, step) for target in TARGETS)
-    print(f"{name}: {error:.2f} ULP at {argument}")
+    error, argument = worst_error(name, target, step)
+    print(f"{name} on {target}: {error:.2f} ULP at {argument}")
     assert error <= FUNCTIONS[name][1]

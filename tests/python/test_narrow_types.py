@@ -1,15 +1,14 @@
 """Sums of 16-bit floats and of bytes, and the dot-product instructions for them."""
 
-from pathlib import Path
-
+import emulator
 import ml_dtypes
 import numpy as np
 import pytest
+from targets import ALL_TARGETS, FLAGS
 
 import tilewright as tw
 from tilewright import ops, te
 
-FLAGS = Path("/proc/cpuinfo").read_text().split()
 KINDS = [
     ("bfloat16", "bfloat16", "float32", "vdpbf16ps", "avx512_bf16"),
     ("bfloat16", "bfloat16", "bfloat16", "vdpbf16ps", "avx512_bf16"),
@@ -64,6 +63,31 @@ def test_a_padded_convolution(a, b, sums, instruction, flag, channels):
     kernel(x, w, y)
     np.testing.assert_array_equal(y, expected)
     assert instruction in kernel.source() or flag not in FLAGS
+
+
+@pytest.mark.parametrize(
+    "target",
+    [*ALL_TARGETS[1:], pytest.param(emulator.WITH_DOT_PRODUCTS, marks=emulator.needs_emulator)],
+)
+@pytest.mark.parametrize(
+    "a, b, sums, instruction",
+    [
+        ("bfloat16", "bfloat16", "float32", "bfdot"),
+        ("float16", "float16", "float32", "fmla"),
+        ("int8", "int8", "int32", "sdot"),
+        ("uint8", "uint8", "int32", "udot"),
+        ("uint8", "int8", "int32", "usdot"),
+        ("int8", "uint8", "int32", "usdot"),
+    ],
+)
+def test_a_matmul_for_other_processors(a, b, sums, instruction, target):
+    a, b = te.placeholder((37, 131), a, "A"), te.placeholder((131, 71), b, "Weights")
+    c = ops.matmul(a, b, out_dtype=sums)
+    x, w, y = map(values, (a, b, c))
+    kernel = tw.compile(te.create_prim_func([a, b, c]), target)
+    emulator.call(kernel, x, w, y)
+    np.testing.assert_array_equal(y, x.astype("float64") @ w.astype("float64"))
+    assert target != emulator.WITH_DOT_PRODUCTS or f"\t{instruction}\t" in kernel.source()
 
 
 def test_a_widened_sum_rounds_once():

@@ -3,10 +3,11 @@
 import itertools
 import textwrap
 
+import emulator
 import ml_dtypes
 import numpy as np
 import pytest
-from targets import TARGETS
+from targets import ALL_TARGETS
 
 import tilewright as tw
 
@@ -80,7 +81,7 @@ def check(target, a, b, results):
     actual, expected = (
         [np.full((len(LANES), size), fill, numpy_type(to)) for _, to in results] for fill in (0, 1)
     )
-    tw.compile(func, target, schedule="none")(a, b, *actual)
+    emulator.call(tw.compile(func, target, schedule="none"), a, b, *actual)
     tw.interpret(func, a, b, *expected)
     problems = []
     for result, ours, right in zip(results, actual, expected, strict=True):
@@ -94,7 +95,7 @@ def check(target, a, b, results):
     assert not problems, "\n".join(problems)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ALL_TARGETS)
 @pytest.mark.parametrize("dtype", TYPES)
 def test_operators(dtype, target):
     formulas = [
@@ -112,14 +113,14 @@ def test_operators(dtype, target):
     )
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ALL_TARGETS)
 @pytest.mark.parametrize("dtype", TYPES)
 def test_casts(dtype, target):
     values = np.resize(special_values(dtype, many=True), 256)
     check(target, values, values.copy(), [(f'T.Cast("{to}", a)', to) for to in TYPES])
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ALL_TARGETS)
 @pytest.mark.parametrize("wide", ["int16", "int32", "int64", "float32", "float64"])
 @pytest.mark.parametrize("narrow", ["int8", "int16", "int32", "float16", "bfloat16"])
 def test_a_narrowing_store_of_any_one_lane_touches_no_other(wide, narrow, target):
@@ -132,11 +133,11 @@ def main(A: T.Buffer((32,), "{wide}"), B: T.Buffer((32, 32), "{narrow}")):
                 B[i, j] = A[j] + A[j]
 """)
     a, b = np.arange(-16, 16, dtype=wide), np.full((32, 32), 99, numpy_type(narrow))
-    tw.compile(func, target)(a, b)
+    emulator.call(tw.compile(func, target), a, b)
     np.testing.assert_array_equal(b.astype("int32"), np.where(np.eye(32), a + a, 99))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ALL_TARGETS)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_every_16_bit_float_converts_as_in_numpy(dtype, target):
     func = tw.script.from_source(f"""
@@ -148,7 +149,7 @@ def main(A: T.Buffer((65536,), "{dtype}"), B: T.Buffer((65536,)), C: T.Buffer((6
 """)
     a = np.arange(65536, dtype="uint16").view(numpy_type(dtype))
     b, c = np.empty(65536, "float32"), np.empty_like(a)
-    tw.compile(func, target)(a, b, c)
+    emulator.call(tw.compile(func, target), a, b, c)
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(b, a.astype("float32"))
         scaled = (b * np.float32(0.75)).astype(a.dtype)

@@ -1,13 +1,16 @@
 """The schedules that `compile` and `tune` choose compute the right values."""
 
+import re
+from functools import partial
+
+import emulator
 import numpy as np
 import pytest
+from targets import ALL_TARGETS
 from spaces import running
 
 import tilewright as tw
 from tilewright import ops, te, workloads
-
-TARGETS = ["cpu", "llvm -mcpu=x86-64"]
 
 
 def product(m, n, k, **flips):
@@ -42,31 +45,35 @@ PROGRAMS = {
     "pooling": lambda: workloads.max_pool2d_nchw(1, 9, 21, 3, 1),
     "transpose": lambda: applied(ops.transpose, 37, 53),
     "column sums": lambda: applied(lambda x: ops.reduce_sum(x, 0), 41, 50),
+    "row maxima": lambda: applied(lambda x: ops.reduce_max(x, 1), 23, 101),
+    "whole sum": lambda: applied(ops.reduce_sum, 61, 67),
     "layer norm": lambda: applied(lambda x: ops.layer_norm(x, None, None), 9, 70),
 }
 
 
 def prepare(tensors):
-    """The function, its inputs by name, and the interpreter's result."""
+    """The function, its inputs by name, and the interpreter's result in float64."""
     func = te.create_prim_func(list(tensors))
     rng = np.random.default_rng(0)
     arrays = [rng.uniform(-1, 1, [int(n) for n in t.shape]).astype("float32") for t in tensors]
-    tw.interpret(func, *arrays)
-    return func, dict(zip((t.name for t in tensors[:-1]), arrays, strict=False)), arrays[-1]
+    text = re.sub(r"(alloc_buffer\(\(.*\))\)", r'\1, "float32")', func.script())
+    wide = [array.astype("float64") for array in arrays]
+    tw.interpret(tw.script.from_source(text.replace("float32", "float64")), *wide)
+    return func, dict(zip((t.name for t in tensors[:-1]), arrays, strict=False)), wide[-1]
 
 
 def assert_computes(kernel, inputs, expected):
-    out = np.full_like(expected, np.nan)
+    out = np.full_like(expected, np.nan, "float32")
     kernel(*inputs, out)
     np.testing.assert_allclose(out, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ALL_TARGETS)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_models_pick(name, target):
     func, inputs, expected = prepare(PROGRAMS[name]())
     kernel = tw.compile(func, target)
-    assert_computes(kernel, inputs.values(), expected)
+    assert_computes(partial(emulator.call, kernel), inputs.values(), expected)
     assert "T.vectorized" in kernel.script()
 
 

@@ -6,17 +6,13 @@
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
-#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/Config/llvm-config.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
-#include <llvm/IR/InstIterator.h>
-#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
-#include <llvm/Pass.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/TargetSelect.h>
@@ -25,7 +21,9 @@
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
 
+#include "tilewright/codegen/cpu/arm_addresses.h"
 #include "tilewright/codegen/cpu/emitter.h"
+#include "tilewright/codegen/cpu/masks.h"
 #include "tilewright/runtime/abi.h"
 
 namespace tilewright {
@@ -43,41 +41,32 @@ constexpr std::pair<const char*, const char*> kLlvmOptions[] = {
     {"enable-post-misched", "false"},
 };
 
-/// Makes a plain store of each masked one that has a single lane on. LLVM 22 would do that too, but
-/// where the value was narrowed just before, it stores the wide value, over the next element.
-class SingleLaneStores : public llvm::FunctionPass {
- public:
-  SingleLaneStores() : FunctionPass(id_) {}
-
-  bool runOnFunction(llvm::Function& function) override {
-    bool has_changed = false;
-    for (llvm::Instruction& instruction : llvm::make_early_inc_range(instructions(function))) {
-      auto* store = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
-      if (!store || store->getIntrinsicID() != llvm::Intrinsic::masked_store) continue;
-      const llvm::APInt lanes = llvm::possiblyDemandedEltsInMask(store->getArgOperand(2));
-      if (!lanes.isPowerOf2() || !llvm::isa<llvm::Constant>(store->getArgOperand(2))) continue;
-      llvm::IRBuilder<> builder(store);
-      llvm::Value* value = builder.CreateExtractElement(store->getArgOperand(0), lanes.logBase2());
-      builder.CreateStore(value, builder.CreateConstGEP1_64(
-                                     value->getType(), store->getArgOperand(1), lanes.logBase2()));
-      store->eraseFromParent();
-      has_changed = true;
-    }
-    return has_changed;
-  }
-
- private:
-  static inline char id_ = 0;
-};
-
 /// A machine takes milliseconds to set up, and serves one thread at a time.
 llvm::TargetMachine& machine_for(const Target& target) {
+  thread_local std::map<std::string, std::unique_ptr<llvm::TargetMachine>> machines;
+  std::unique_ptr<llvm::TargetMachine>& machine = machines[target.cpu + target.features];
+  if (!machine) {
+    // An Arm core's name would bring in instruction sets that `features` leaves out.
+    machine.reset(cpu::backend_for(target).createTargetMachine(
+        llvm::Triple(target.triple), target.is_arm() ? "generic" : target.cpu, target.features, {},
+        llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+  }
+  return *machine;
+}
+
+}  // namespace
+
+const llvm::Target& cpu::backend_for(const Target& target) {
   static std::once_flag once;
   std::call_once(once, [] {
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
     // By default LLVM ends the process when it cannot select an instruction.
     llvm::install_fatal_error_handler([](void*, const char* reason, bool) {
       fail(ErrorKind::kProgram, "LLVM cannot compile this for the target: {}",
@@ -87,21 +76,12 @@ llvm::TargetMachine& machine_for(const Target& target) {
       llvm::cl::getRegisteredOptions()[name]->addOccurrence(0, name, value);
     }
   });
-  thread_local std::map<std::string, std::unique_ptr<llvm::TargetMachine>> machines;
-  std::unique_ptr<llvm::TargetMachine>& machine = machines[target.cpu + target.features];
-  if (!machine) {
-    const llvm::Triple triple(target.triple);
-    std::string error;
-    const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
-    if (!backend) fail(ErrorKind::kArgument, "cannot compile for {}: {}", target.triple, error);
-    machine.reset(backend->createTargetMachine(triple, target.cpu, target.features, {},
-                                               llvm::Reloc::PIC_, llvm::CodeModel::Small,
-                                               llvm::CodeGenOptLevel::Default));
-  }
-  return *machine;
+  std::string error;
+  const llvm::Target* backend =
+      llvm::TargetRegistry::lookupTarget(llvm::Triple(target.triple), error);
+  if (!backend) fail(ErrorKind::kArgument, "cannot compile for {}: {}", target.triple, error);
+  return *backend;
 }
-
-}  // namespace
 
 std::string cpu::compile_module(const Target& target, CpuFormat format,
                                 FunctionRef<void(llvm::Module&)> fill) {
@@ -121,6 +101,10 @@ std::string cpu::compile_module(const Target& target, CpuFormat format,
   module.setDataLayout(machine.createDataLayout());
 
   fill(module);
+  if (target.is_arm()) {
+    for (llvm::Function& function : module.getFunctionDefs())
+      function.addFnAttr("tune-cpu", target.cpu);
+  }
   if (llvm::verifyModule(module, &report))
     fail(ErrorKind::kInternal, "bad LLVM code: {}", problems);
 
@@ -137,7 +121,8 @@ std::string cpu::compile_module(const Target& target, CpuFormat format,
   }
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
-  passes.add(new SingleLaneStores());
+  passes.add(create_mask_pass());
+  if (target.is_arm()) passes.add(create_arm_address_pass());
   const auto kind = format == CpuFormat::kObject ? llvm::CodeGenFileType::ObjectFile
                                                  : llvm::CodeGenFileType::AssemblyFile;
   const bool failed = machine.addPassesToEmitFile(passes, output, nullptr, kind);

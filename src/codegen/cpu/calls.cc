@@ -1,4 +1,7 @@
 // Built-in functions, and calls to C and to LLVM's intrinsics.
+#include <bit>
+
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
 
 #include "tilewright/codegen/cpu/emitter.h"
@@ -24,25 +27,58 @@ llvm::Intrinsic::ID intrinsic_for(Op op) {
   }
 }
 
-/// The feature that an x86 intrinsic needs, or "" if it is not one of the families that we know.
+/// The feature that a processor's intrinsic needs, or "" if it is not one of the families that we
+/// know.
 std::string feature_for_intrinsic(const std::string& name) {
   constexpr std::pair<std::string_view, std::string_view> kFamilies[] = {
-      {"avx512.vpdp", "avx512vnni"},
-      {"avx512.pmadd", "avx512bw"},
-      {"avx512bf16.", "avx512bf16"},
-      {"avx2.pmadd", "avx2"},
-      {"avx2.phadd", "avx2"},
-      {"avx2.pack", "avx2"},
-      {"avx2.psad", "avx2"},
-      {"avx.", "avx"},
-      {"ssse3.", "ssse3"},
-      {"sse41.", "sse4.1"},
-      {"sse2.", "sse2"},
-      {"sse.", "sse"}};
+      {"x86.avx512.vpdp", "avx512vnni"},
+      {"x86.avx512.pmadd", "avx512bw"},
+      {"x86.avx512bf16.", "avx512bf16"},
+      {"x86.avx2.pmadd", "avx2"},
+      {"x86.avx2.phadd", "avx2"},
+      {"x86.avx2.pack", "avx2"},
+      {"x86.avx2.psad", "avx2"},
+      {"x86.avx.", "avx"},
+      {"x86.ssse3.", "ssse3"},
+      {"x86.sse41.", "sse4.1"},
+      {"x86.sse2.", "sse2"},
+      {"x86.sse.", "sse"},
+      {"aarch64.neon.sdot", "dotprod"},
+      {"aarch64.neon.udot", "dotprod"},
+      {"aarch64.neon.usdot", "i8mm"},
+      {"aarch64.neon.smmla", "i8mm"},
+      {"aarch64.neon.ummla", "i8mm"},
+      {"aarch64.neon.usmmla", "i8mm"},
+      {"aarch64.neon.bf", "bf16"},
+      {"aarch64.neon.", "neon"}};
   for (const auto& [prefix, feature] : kFamilies) {
-    if (name.starts_with(fmt::format("llvm.x86.{}", prefix))) return std::string(feature);
+    if (name.starts_with(fmt::format("llvm.{}", prefix))) return std::string(feature);
   }
   return "";
+}
+
+/// The instruction that adds products of `a` and `b` to a register of `bits` bits.
+llvm::Function* dot_product_for(llvm::Module& module, const Target& target, DType a, DType b,
+                                int bits) {
+  const auto declare = [&](const std::string& name, llvm::ArrayRef<llvm::Type*> overloads) {
+    return llvm::Intrinsic::getOrInsertDeclaration(
+        &module, llvm::Intrinsic::lookupIntrinsicID(name), overloads);
+  };
+  if (!target.is_arm())
+    return declare(
+        fmt::format("llvm.x86.avx512{}.{}", a.is_float() ? "bf16.dpbf16ps" : ".vpdpbusd", bits),
+        {});
+  llvm::IRBuilder<> types(module.getContext());
+  const auto filled_with = [&](llvm::Type* element) {
+    return llvm::FixedVectorType::get(element, bits / element->getScalarSizeInBits());
+  };
+  if (a.is_float())
+    return declare("llvm.aarch64.neon.bfdot",
+                   {filled_with(types.getFloatTy()), filled_with(types.getBFloatTy())});
+  return declare(fmt::format("llvm.aarch64.neon.{}dot", a != b          ? "us"
+                                                        : a.is_signed() ? "s"
+                                                                        : "u"),
+                 {filled_with(types.getInt32Ty()), filled_with(types.getInt8Ty())});
 }
 
 std::vector<llvm::Type*> types_of(llvm::ArrayRef<llvm::Value*> values) {
@@ -157,18 +193,31 @@ Emitter::Value* Emitter::call_llvm(const Call& call, DType dtype) {
   return builder_.CreateCall(function, args);
 }
 
+/// One instruction for each register's worth of lanes.
 Emitter::Value* Emitter::emit_dot_product(const Call& call, DType dtype) {
-  const std::string name =
-      fmt::format("llvm.x86.{}.{}", dtype.is_float() ? "avx512bf16.dpbf16ps" : "avx512.vpdpbusd",
-                  dtype.bytes() * 8);
-  const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(name);
-  if (id == llvm::Intrinsic::not_intrinsic)
-    fail_at(call.span, ErrorKind::kProgram, "there is no dot product of {}", dtype.name());
-  llvm::Function* function = llvm::Intrinsic::getOrInsertDeclaration(&module_, id);
-  std::vector<Value*> args;
-  for (const llvm::Argument& param : function->args())
-    args.push_back(builder_.CreateBitCast(emit(call.args[args.size()]), param.getType()));
-  return builder_.CreateCall(function, args);
+  const unsigned lanes = dtype.lanes;
+  const unsigned width = std::clamp<unsigned>(std::bit_ceil(lanes), 4, target_.vector_bits / 32);
+  llvm::Function* function = dot_product_for(module_, target_, call.args[3].dtype(),
+                                             call.args[4].dtype(), static_cast<int>(width * 32));
+  const std::array operands{emit(call.args[0]), emit(call.args[1]), emit(call.args[2])};
+  const auto part_of = [&](Value* vector, unsigned first, unsigned count, unsigned size) {
+    if (first == 0 && count == size &&
+        llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements() == size)
+      return vector;
+    return builder_.CreateShuffleVector(vector,
+                                        llvm::createSequentialMask(first, count, size - count));
+  };
+  std::vector<Value*> sums;
+  for (unsigned first = 0; first < lanes; first += width) {
+    std::vector<Value*> args;
+    for (const llvm::Argument& param : function->args()) {
+      Value* part = part_of(operands[args.size()], first, std::min(width, lanes - first), width);
+      args.push_back(builder_.CreateBitCast(part, param.getType()));
+    }
+    sums.push_back(builder_.CreateCall(function, args));
+  }
+  return part_of(sums.size() == 1 ? sums[0] : llvm::concatenateVectors(builder_, sums), 0, lanes,
+                 lanes);
 }
 
 Emitter::Value* Emitter::emit_call(const Call& call, DType dtype) {
@@ -190,6 +239,13 @@ Emitter::Value* Emitter::emit_call(const Call& call, DType dtype) {
       return choose(emit(args[0]), [&] { return emit(args[1]); }, [&] { return emit(args[2]); });
     case Op::kReinterpret: {
       Value* value = emit(args[0]);
+      // LLVM would unpack a vector that is too short for a register, and pack it again.
+      if (auto* read = llvm::dyn_cast<llvm::LoadInst>(value);
+          read && args[0].as<Load>() && !args[0].as<Load>()->indices.empty() && read->use_empty() &&
+          first.is_vector() && dtype.is_integer() && !dtype.is_vector()) {
+        read->mutateType(type_of(dtype));
+        return read;
+      }
       if (first.is_bool()) value = builder_.CreateZExt(value, stored_type_of(first));
       if (first.is_handle()) value = builder_.CreatePtrToInt(value, builder_.getInt64Ty());
       if (dtype.is_handle())
@@ -221,8 +277,8 @@ Emitter::Value* Emitter::emit_call(const Call& call, DType dtype) {
     case Op::kPureLlvm: return call_llvm(call, dtype);
     case Op::kFunction: return emit_function_call(call, dtype);
     case Op::kIntrinsic:
-      if (call.name == kDotProduct && args.size() == 4 &&
-          target_.has_dot_product(args[3].dtype(), dtype.is_float() ? kBFloat16 : kInt8))
+      if (call.name == kDotProduct && args.size() == 5 &&
+          target_.has_dot_product(args[3].dtype(), args[4].dtype()))
         return emit_dot_product(call, dtype);
       if (call.name == "tvm_thread_invariant" && args.size() == 1) return emit(args[0]);
       if (target_.gpu && call.name == kDeviceRequest && !args.empty())

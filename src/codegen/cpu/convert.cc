@@ -14,6 +14,8 @@ constexpr uint32_t kLeastNormal = (127 - 14) << 23;
 constexpr uint32_t kExponentGap = (127 - 15) << 23;
 constexpr int kDroppedBits = 13;
 
+bool converts_halves(const Target& target) { return target.is_arm() || target.has_feature("f16c"); }
+
 }  // namespace
 
 /// A float of any type, as a float32 or float64.
@@ -24,7 +26,7 @@ Emitter::Value* Emitter::widen(Value* value, DType dtype) {
   if (dtype.code == TypeCode::kBFloat) {
     return builder_.CreateBitCast(builder_.CreateShl(builder_.CreateZExt(value, word), 16), single);
   }
-  if (target_.has_feature("f16c")) {
+  if (converts_halves(target_)) {
     return builder_.CreateFPExt(
         builder_.CreateBitCast(value, single->getWithNewType(builder_.getHalfTy())), single);
   }
@@ -46,7 +48,7 @@ Emitter::Value* Emitter::widen(Value* value, DType dtype) {
 Emitter::Value* Emitter::narrow(Value* value, DType dtype) {
   if (dtype.bits > 16) return value;
   llvm::Type* single = value->getType();
-  if (dtype.code == TypeCode::kFloat && target_.has_feature("f16c")) {
+  if (dtype.code == TypeCode::kFloat && converts_halves(target_)) {
     return builder_.CreateBitCast(
         builder_.CreateFPTrunc(value, single->getWithNewType(builder_.getHalfTy())),
         type_of(dtype));

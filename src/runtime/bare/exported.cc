@@ -3,9 +3,9 @@
 #include <array>
 #include <cstring>
 
-#include <cpuid.h>
 #include <pthread.h>
 
+#include "tilewright/runtime/features.h"
 #include "tilewright/runtime/memory.h"
 #include "tilewright/runtime/threads.h"
 
@@ -14,18 +14,6 @@ namespace {
 
 using Kind = SlotSource::Kind;
 
-bool has(const Feature& feature) {
-  constexpr unsigned kHasXgetbv = 1U << 27;
-  std::array<unsigned, 4> r{};
-  if (feature.saved_state != 0) {
-    if (!__get_cpuid(1, &r[0], &r[1], &r[2], &r[3]) || (r[2] & kHasXgetbv) == 0) return false;
-    asm volatile("xgetbv" : "=a"(r[0]), "=d"(r[3]) : "c"(0));
-    if ((r[0] & feature.saved_state) != feature.saved_state) return false;
-  }
-  return __get_cpuid_count(feature.leaf, feature.subleaf, &r[0], &r[1], &r[2], &r[3]) &&
-         (r[feature.reg - 'a'] >> feature.bit & 1) != 0;
-}
-
 Status invoke(Entry entry, Slot* slots) {
   const ScratchScope scratch;
   return entry(slots, services());
@@ -33,10 +21,7 @@ Status invoke(Entry entry, Slot* slots) {
 
 /// On success, the function's state is a copy of the slots, with the prepared buffers in them.
 Status start(Exported& function, Slot* slots, int64_t count) {
-  for (uint64_t rest = function.features; const Feature& feature : kFeatures) {
-    if ((rest & 1) != 0 && !has(feature)) return kWrongProcessor;
-    rest >>= 1;
-  }
+  if ((function.features & ~host_features()) != 0) return kWrongProcessor;
   if (pool_size() == 0) return kBadArgument;
   std::array<Allocation, kMaxExportedSlots> held{};
   Status status = 0;

@@ -66,7 +66,7 @@ void relax() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
 #else
-  asm volatile("yield");
+  asm volatile("isb");  // Most Arm cores take `yield` for no instruction at all.
 #endif
 }
 
