@@ -152,6 +152,7 @@ std::vector<Move> make_moves() {
   TW_MOVE(3, "decompose_reduction", b, p.loop(b));
   TW_MOVE(3, "rfactor", p.loop(b), p.dice.between(-1, 1));
   TW_MOVE(1, "rfactor", p.loop(b), p.dice.between(-1, 1), true);
+  TW_MOVE(2, "winograd", b, 2);  // Larger tiles would round.
   TW_MOVE(1, "storage_align", b, p.write(b), p.dice.between(-1, 1), 8, p.dice.between(0, 3));
   TW_MOVE(1, "set_scope", b, p.write(b), p.scope());
   TW_MOVE(1, "unsafe_set_dtype", b, p.write(b), "float64");  // It holds every value exactly.
