@@ -42,8 +42,9 @@ struct GpuKernel {
   VarSet aligned;           // The pointers that are multiples of 16.
   VarSet exclusive;         // The pointers through which no thread sees what another access wrote.
   int resident_blocks = 0;  // How many blocks must fit on a multiprocessor, if that matters.
-  bool starts_early = false;  // It waits by itself for the kernel ahead of it.
-  int cluster = 1;            // The blocks along x that run together.
+  bool starts_early = false;     // It waits by itself for the kernel ahead of it.
+  bool has_short_maths = false;  // As `gpu::kShortMaths` asks.
+  int cluster = 1;               // The blocks along x that run together.
 };
 
 /// Functions with no blocks or views, in which every index is an int64 into a buffer of rank 1.

@@ -49,6 +49,11 @@ Stmt narrow(Analyzer& analyzer, const Stmt& stmt, const Iterator& part) {
 }  // namespace
 
 Var merge(State& state, const std::vector<LoopAt>& loops) {
+  return merge_despite(state, loops, {});
+}
+
+Var merge_despite(State& state, const std::vector<LoopAt>& loops,
+                  const std::vector<Buffer>& running) {
   if (loops.size() < 2) refuse("it takes two loops or more");
   size_t depth = loops[0].path.size();
   for (size_t i = 1; i < loops.size(); ++i)
@@ -106,7 +111,8 @@ Var merge(State& state, const std::vector<LoopAt>& loops) {
           return arith::iterations_are_disjoint(analyzer, accesses_to(buffer, all),
                                                 Var::from(merged.at(each->var)));
         });
-        if (!stays_apart || position(loops[j]) > position(loops[i])) {
+        if ((!stays_apart && !contains(running, buffer)) ||
+            position(loops[j]) > position(loops[i])) {
           refuse("cannot prove that {} and {} keep the order of their accesses to {}", loops[j],
                  loops[i], buffer);
         }

@@ -243,6 +243,11 @@ std::vector<Primitive> make_table() {
                block, write);
   TW_PRIMITIVE(merge, "Merge", "Joins loops of one extent into one loop.",
                {"loops", Role::kVariadic});
+  TW_PRIMITIVE(merge_online, "MergeOnline",
+               "Joins the passes of a softmax by rescaling its sums, which changes their rounding.",
+               {"loops", Role::kVariadic});
+  TW_PRIMITIVE(recompute, "Recompute", "Computes a block a second time, for some of its consumers.",
+               block, input("consumer_blocks"));
   TW_PRIMITIVE(loop_partition, "LoopPartition",
                "Cuts a loop into consecutive loops of the given extents.", loop, factors,
                unit_iters);

@@ -87,7 +87,13 @@ void rolling_buffer(State&, const BlockAt&, int64_t index);
 
 // partition.cc
 Var merge(State&, const std::vector<LoopAt>&);
+/// The same, but each loop may see what the earlier ones have so far made of `running`.
+Var merge_despite(State&, const std::vector<LoopAt>&, const std::vector<Buffer>& running);
 std::vector<Var> loop_partition(State&, const LoopAt&, Factors, bool preserve_unit_iters);
+
+// streaming.cc
+Id recompute(State&, const BlockAt&, const std::vector<BlockAt>& consumers);
+Var merge_online(State&, const std::vector<LoopAt>&);
 
 // blockize.cc
 Id blockize(State&, const Value& loop_or_blocks, bool preserve_unit_iters);

@@ -138,6 +138,7 @@ std::vector<Move> make_moves() {
   TW_MOVE(1, "cache_index", b, "global", p.dice.between(0, 2));
   TW_MOVE(1, "read_at", p.loop(b), b, p.read(b), p.scope());
   TW_MOVE(1, "write_at", p.loop(b), b, p.write(b), p.scope());
+  TW_MOVE(2, "recompute", b, Blocks{p.consumer(b)});
   TW_MOVE(2, "merge", Loops{p.loop(b), p.loop()});
   TW_MOVE(1, "loop_partition", p.loop(b), List{p.factor(), std::nullopt}, p.flag());
   TW_MOVE(2, "blockize", p.dice.percent(80) ? Value(p.loop(b)) : p.run_of(p.children(p.loop(b)), 1),

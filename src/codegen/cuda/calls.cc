@@ -51,8 +51,9 @@ Code Emitter::emit_maths(const Call& call, DType dtype) {
   std::string name(call.op == Op::kRound || call.op == Op::kNearbyint ? "rint"
                                                                       : info(call.op).name);
   if (wide == kFloat32) name += "f";
-  return as_type(apply(call.op == Op::kSigmoid ? prelude_.use("tw_sigmoid") : name, args, wide),
-                 dtype);
+  if (call.op == Op::kSigmoid) name = prelude_.use("tw_sigmoid");
+  if (has_short_maths_ && name == "expf") name = prelude_.use("tw_short_exp");
+  return as_type(apply(name, args, wide), dtype);
 }
 
 Code Emitter::emit_bits(const Call& call, DType dtype) {

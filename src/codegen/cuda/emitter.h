@@ -117,6 +117,7 @@ class Emitter {
   VarSet counters_;   // The variables of loops that are not unrolled, and what depends on them.
   DType result_;
   Code condition_;  // Under which the expression that is being written is evaluated, if any.
+  bool has_short_maths_ = false;
   bool in_index_ = false;
 };
 

@@ -78,6 +78,7 @@ runtime::DeviceCode Emitter::emit_program() {
 }
 
 void Emitter::begin(const Stmt& body) {
+  has_short_maths_ = false;
   for (const std::vector<std::string>& scope : scopes_) {
     for (const std::string& name : scope) names_.release(name);
   }
@@ -112,6 +113,7 @@ std::string Emitter::parameter(const Var& var, bool is_exclusive) {
 std::string Emitter::emit_kernel(const GpuKernel& kernel, const std::string& name) {
   begin(kernel.body);
   aligned_ = kernel.aligned;
+  has_short_maths_ = kernel.has_short_maths;
   result_ = kVoid;
   std::vector<std::string> params;
   for (const Var& var : kernel.params) {

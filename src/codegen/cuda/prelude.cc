@@ -134,6 +134,13 @@ template <int N, class Word, class T> __device__ __forceinline__ tw_vec<T, N> tw
   const T small = exp(-fabs(x));
   return (x < 0 ? small : T(1)) / (1 + small);
 })"},
+    {"tw_short_exp",
+     R"(// The square of exp(x / 2), which is a normal number wherever exp(x) is not 0.
+__device__ __forceinline__ float tw_short_exp(float x) {
+  float root;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x * 0.72134752f));
+  return root * root;
+})"},
     {"tw_next_half", R"(template <class T> __device__ __forceinline__ T tw_next_half(T from, T to) {
   if (from != from) return from;
   if (to != to || from == to) return to;

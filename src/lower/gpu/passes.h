@@ -127,6 +127,9 @@ std::vector<int64_t> integers_in(const Attributes& annotations, const std::strin
 std::vector<Var> free_variables(const Stmt& stmt);
 /// Whether the statement mentions the storage `data`.
 bool mentions(const Stmt& stmt, const Var& data);
+/// A condition under which the simplified `guard` holds in every iteration of a loop from 0, or
+/// null.
+Expr holds_throughout(Analyzer& analyzer, const Expr& guard, const arith::Iterator& loop);
 /// The stages that a loop's annotations ask for, ours or TVM's. 1 means no pipeline.
 int64_t stages_of(const For& loop);
 

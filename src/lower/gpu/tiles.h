@@ -25,6 +25,8 @@ inline constexpr const char* kResidentBlocks = "resident_blocks";
 inline constexpr const char* kCluster = "cluster";
 /// Results leave through shared memory, in whole lines. Each warp gets this many buffers for them.
 inline constexpr const char* kOutputBuffers = "output_buffers";
+/// With 1, exp takes three instructions and has a looser bound, and division by a row's value one.
+inline constexpr const char* kShortMaths = "short_maths";
 
 /// The threads that issue a wgmma together, and that copy.
 inline constexpr int64_t kWarpGroup = 128;

@@ -28,7 +28,9 @@ class Fitter : public passes::ScopedMutator {
         rewrite(node->body, [&](const Expr& expr) { return for_all_lanes(expr, node->var); });
     const auto* guard = body.as<If>();
     const Expr all_run =
-        guard && !guard->else_case ? holds_throughout(guard->condition, *node) : Expr();
+        guard && !guard->else_case
+            ? holds_throughout(analyzer_, guard->condition, {node->var, {node->min, node->extent}})
+            : Expr();
     if (!all_run) return passes::with_body(*node, body);
     const Stmt whole = passes::with_body(*node, guard->then_case);
     if (!uses(guard->condition, node->var)) return If{guard->condition, whole};
@@ -47,28 +49,27 @@ class Fitter : public passes::ScopedMutator {
     const Expr coarse = analyzer_.simplify(ge(analyzer_.simplify(floordiv(whole, step)), 0));
     return uses(coarse, lane) ? condition : coarse;
   }
-
-  /// A condition under which `guard` holds in every lane, or null.
-  Expr holds_throughout(const Expr& guard, const For& loop) {
-    Expr all;
-    for (const Expr& part : conjuncts(guard)) {
-      if (part.reads_memory()) return {};
-      Expr worst = part;
-      if (uses(part, loop.var)) {
-        std::optional<arith::Sum> slack = passes::slack_of(analyzer_, part);
-        const int64_t scale = slack ? slack->scale_of(loop.var) : 0;
-        if (!slack ||
-            uses(analyzer_.expr(slack->add(arith::Term{loop.var}, -scale), kInt64), loop.var))
-          return {};
-        worst = substitute(part, {{loop.var, scale > 0 ? loop.min : loop.extent - 1}});
-      }
-      all = logical_and(all, worst);
-    }
-    return all;
-  }
 };
 
 }  // namespace
+
+Expr holds_throughout(Analyzer& analyzer, const Expr& guard, const arith::Iterator& loop) {
+  Expr all = boolean(true);
+  for (const Expr& part : conjuncts(guard)) {
+    if (part.reads_memory()) return {};
+    Expr worst = part;
+    if (uses(part, loop.var)) {
+      std::optional<arith::Sum> slack = passes::slack_of(analyzer, part);
+      const int64_t scale = slack ? slack->scale_of(loop.var) : 0;
+      if (!slack ||
+          uses(analyzer.expr(slack->add(arith::Term{loop.var}, -scale), kInt64), loop.var))
+        return {};
+      worst = substitute(part, {{loop.var, scale > 0 ? loop.range.min : loop.range.extent - 1}});
+    }
+    all = logical_and(all, worst);
+  }
+  return all;
+}
 
 Stmt fit_vector_loops(Analyzer& analyzer, const Stmt& body) {
   return Fitter(analyzer).mutate(body);

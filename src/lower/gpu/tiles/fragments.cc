@@ -209,6 +209,25 @@ Stmt TileLowering::write_through_shared(const TileNest& nest, const std::vector<
   });
 }
 
+Stmt TileLowering::with_row_reciprocals(const Stmt& body, FunctionRef<Stmt(const Stmt&)> lowered) {
+  if (!kernel_.has_short_maths) return lowered(body);
+  const auto number = [](double value) { return float_constant(kFloat32, value); };
+  Expr are_normal;
+  const Stmt multiplying = rewrite(body, [&](const Expr& expr) {
+    const Binary* quotient = expr.dtype() == kFloat32 ? as_binary(expr, BinaryOp::kDiv) : nullptr;
+    const Load* divisor = quotient ? quotient->b.as<Load>() : nullptr;
+    const auto row = divisor ? fragments_.find(divisor->buffer) : fragments_.end();
+    if (row == fragments_.end() || row->second.axes.size() != 1) return expr;
+    for (int64_t i = 0; i < 2 * row->second.slabs; ++i) {
+      const Expr size = call(Op::kAbs, {load(row->second.registers, {wide(i)})});
+      are_normal = logical_and(are_normal,
+                               logical_and(ge(size, number(0x1p-126)), le(size, number(0x1p126))));
+    }
+    return quotient->a * (number(1) / quotient->b);
+  });
+  return are_normal ? If{are_normal, lowered(multiplying), lowered(clone(body))} : lowered(body);
+}
+
 Stmt TileLowering::lower_fragment_nest(const TileNest& nest) {
   const Store& write = nest.store;
   const Fragment* shape = nullptr;
@@ -263,9 +282,11 @@ Stmt TileLowering::lower_fragment_nest(const TileNest& nest) {
   if (is_last_use && !buffers.empty() && buffers[0] > 0 &&
       shape->columns * write.buffer->dtype.bytes() % (2 * kChunkBytes) == 0)
     return write_through_shared(nest, axes, *shape);
-  return unrolled("slab", shape->slabs, [&](const Expr& slab) {
-    return over_groups({slab}, shape->columns / 8, wide(0), [&](const Position& at) {
-      return at_position(nest.body, nest, axes, at, *shape);
+  return with_row_reciprocals(nest.body, [&](const Stmt& body) {
+    return unrolled("slab", shape->slabs, [&](const Expr& slab) {
+      return over_groups({slab}, shape->columns / 8, wide(0), [&](const Position& at) {
+        return at_position(body, nest, axes, at, *shape);
+      });
     });
   });
 }

@@ -105,6 +105,13 @@ class TileLowering {
   /// `stmt`, with the tiles' accesses in terms of their storage. The analyzer knows its variables.
   Stmt in_storage(const Stmt& stmt);
 
+  // edges.cc
+  /// Gives the fragments' nests a second form, with no tests, for the values of `step` that need
+  /// none.
+  Stmt separate_edges(const Stmt& stmt, const Var& step);
+  /// The nest as it is where all that this adds to `needs` holds.
+  Stmt without_tests(const TileNest& nest, std::vector<Expr>& needs);
+
   // roles.cc
   /// `step` counts the iterations of the loops outside, or is null if they cannot be counted.
   Roles lower(const Stmt& stmt, const Expr& step);
@@ -134,6 +141,8 @@ class TileLowering {
   Stmt over_groups(const Position& at, int64_t groups, const Expr& first,
                    FunctionRef<Stmt(const Position&)> body);
   Stmt over_rows(const Fragment& shape, FunctionRef<Stmt(const Position&)> body);
+  /// `lowered(body)`, with each division by a row's value as one product where that is right.
+  Stmt with_row_reciprocals(const Stmt& body, FunctionRef<Stmt(const Stmt&)> lowered);
   Stmt reduce_rows(const TileNest& nest, const std::vector<Var>& axes, const Fragment& shape);
   Stmt write_through_shared(const TileNest& nest, const std::vector<Var>& axes,
                             const Fragment& shape);

@@ -81,6 +81,7 @@ TileLowering::TileLowering(Analyzer& analyzer, Kernel& kernel)
   if (has_roles() && as_int(tiles_).value_or(1) % 2 == 0)
     kernel.cluster = static_cast<int>(option(kernel, kCluster, 1, 2));
   option(kernel, kOutputBuffers, 0, kWarpSize);
+  kernel.has_short_maths = option(kernel, kShortMaths, 0, 1) != 0;
 }
 
 bool TileLowering::has_roles() const {
@@ -245,6 +246,7 @@ Roles TileLowering::lower(const Stmt& stmt, const Expr& step) {
 }
 
 void TileLowering::run() {
+  kernel_.body = separate_edges(kernel_.body, {});
   choose_layouts();
   const bool lasts = kernel_.resident_blocks > 0;
   const int64_t blocks = int64_t{kernel_.resident_blocks} * kernel_.gpu.multiprocessors /

@@ -51,11 +51,6 @@ void inline_light_blocks(Schedule& sch, Blocks& blocks, bool into_sums) {
   });
 }
 
-bool accepts(const Schedule& sch, const Stage& stage) {
-  Schedule trial = sch;
-  return !stage.empty() && trial.attempt([&] { stage[0].apply(trial); });
-}
-
 /// Inlines each conversion that hides from the matrix units what a product multiplies.
 void expose_factors(Schedule& sch, const Blocks& blocks, const Gpu& gpu) {
   for (const BlockRV& block : blocks) {

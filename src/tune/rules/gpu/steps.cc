@@ -12,6 +12,11 @@ double tiles(int64_t extent, int64_t size) { return real(ceil_div(extent, size))
 
 void decline(std::string_view reason) { throw Refusal(reason, {}); }
 
+bool accepts(const Schedule& sch, const Stage& stage) {
+  Schedule trial = sch;
+  return !stage.empty() && trial.attempt([&] { stage[0].apply(trial); });
+}
+
 Loops split(Schedule& sch, const LoopRV& loop, const std::vector<int64_t>& sizes) {
   Value::List factors{std::nullopt};
   factors.insert(factors.end(), sizes.begin(), sizes.end());

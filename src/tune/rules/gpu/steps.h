@@ -17,6 +17,9 @@ double tiles(int64_t extent, int64_t size);
 /// Gives up an option, as a primitive does. `reason` is a literal.
 [[noreturn]] void decline(std::string_view reason);
 
+/// Whether there is a first option, and the primitives would accept it.
+bool accepts(const Schedule& sch, const Stage& stage);
+
 /// The loop over what is left, and then one for each of `sizes`.
 Loops split(Schedule& sch, const LoopRV& loop, const std::vector<int64_t>& sizes);
 LoopRV fuse(Schedule& sch, const Loops& loops);
