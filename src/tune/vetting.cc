@@ -31,6 +31,7 @@ constexpr Family kFamilies[] = {
     {"ldmatrix", "ldmatrix.sync", 90},
     {"mma.sync", "mma.sync", 90},
     {"wgmma", "wgmma.mma_async", 90},
+    {"wgmma that overwrites its sums", "wgmma_overwrite", 0},
     {"tensor-map copies", "cp.async.bulk", 90},
     {"mbarriers", "mbarrier.", 90},
     {"clusters", "barrier.cluster", 90},

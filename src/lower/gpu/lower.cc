@@ -28,18 +28,7 @@ void fold_grid(Analyzer& analyzer, Kernel& kernel) {
     return analyzer.proves(le(kernel.grid[axis].extent, kernel.gpu.grid_limit[axis]));
   };
   if (fits(1) && fits(2)) return;
-  ThreadAxis all{Var("block", kInt64), constant(kInt64, 1)};
-  Expr rest = cast(kUInt32, all.var);
-  passes::Bindings bindings;
-  for (ThreadAxis& axis : kernel.grid) {
-    const Expr extent = cast(kUInt32, axis.extent);
-    if (axis.var) bindings.emplace_back(axis.var, cast(kInt64, floormod(rest, extent)));
-    rest = floordiv(rest, extent);
-    all.extent = all.extent * maximum(axis.extent, 0);
-    axis = {{}, constant(kInt64, 1)};
-  }
-  kernel.grid[0] = all;
-  kernel.body = passes::with_bindings(bindings, kernel.body);
+  kernel.body = passes::with_bindings(fold_axes(kernel, Var("block", kInt64)), kernel.body);
 }
 
 void lower_kernel(Analyzer& analyzer, Kernel& kernel) {
@@ -88,6 +77,21 @@ void lower_callees(const Stmt& body, const Job& job) {
 }
 
 }  // namespace
+
+passes::Bindings fold_axes(Kernel& kernel, const Var& number) {
+  ThreadAxis all{number, constant(kInt64, 1)};
+  Expr rest = cast(kUInt32, number);
+  passes::Bindings bindings;
+  for (ThreadAxis& axis : kernel.grid) {
+    const Expr extent = cast(kUInt32, axis.extent);
+    if (axis.var) bindings.emplace_back(axis.var, cast(kInt64, floormod(rest, extent)));
+    rest = floordiv(rest, extent);
+    all.extent = all.extent * maximum(axis.extent, 0);
+    axis = {{}, constant(kInt64, 1)};
+  }
+  kernel.grid[0] = all;
+  return bindings;
+}
 
 Stmt remove_blocks(Analyzer& analyzer, const Stmt& body, const Gpu& gpu) {
   return passes::remove_blocks(analyzer,

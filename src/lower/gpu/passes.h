@@ -130,6 +130,8 @@ bool mentions(const Stmt& stmt, const Var& data);
 /// A condition under which the simplified `guard` holds in every iteration of a loop from 0, or
 /// null.
 Expr holds_throughout(Analyzer& analyzer, const Expr& guard, const arith::Iterator& loop);
+/// Makes `number` count all the blocks along x, and returns the old axes in terms of it.
+passes::Bindings fold_axes(Kernel& kernel, const Var& number);
 /// The stages that a loop's annotations ask for, ours or TVM's. 1 means no pipeline.
 int64_t stages_of(const For& loop);
 

@@ -33,6 +33,8 @@ inline constexpr int64_t kWarpGroup = 128;
 /// The registers that each of those keeps if it copies elements itself, and if the engine does.
 inline constexpr int64_t kCopierRegisters = 88;
 inline constexpr int64_t kIssuerRegisters = 24;
+/// The registers that each of a block's `workers` threads ends up with.
+int64_t worker_registers(const Gpu& gpu, int64_t workers, int64_t resident, bool copies_by_thread);
 
 /// The two factors of `x += a * b`, if a matrix instruction can compute it.
 std::optional<std::array<Load, 2>> matrix_factors(const Store& update);

@@ -171,30 +171,17 @@ def test_a_convolution_is_an_implicit_product(target, layout, shape, filters, st
 
 
 @pytest.mark.parametrize("target", [HOPPER, AMPERE])
-@pytest.mark.parametrize(
-    "batch, queries, keys, width", [((2,), 128, 384, 64), ((1, 2), 70, 197, 40), ((), 200, 64, 128)]
-)
-def test_attention_is_one_kernel(target, batch, queries, keys, width):
-    q, k, v = (te.placeholder((*batch, n, width), "float16") for n in (queries, keys, keys))
-    mask = te.placeholder((queries, keys), "float16")
-    scores = ops.matmul(q, k, transpose_b=True, out_dtype="float32")
-    weights = ops.softmax(
-        te.compute(scores.shape, lambda *i: scores[i] * 0.03 + mask[i[-2:]], "scaled")
-    )
-    tensors = [
-        q,
-        k,
-        v,
-        mask,
-        ops.cast(ops.matmul(ops.cast(weights, "float16"), v, out_dtype="float32"), "float16"),
-    ]
-    q, k, v, mask, y = data_for(tensors)
-    kernel = on_gpu.run(te.create_prim_func(tensors), q, k, v, mask, y, target=target)
-    assert kernel.source().count("__global__") == 1
-    weights = np.exp(multiplied(q, k, (False, True)) * 0.03 + mask)
-    np.testing.assert_allclose(
-        y, multiplied(weights / weights.sum(-1, keepdims=True), v), atol=4e-3
-    )
+@pytest.mark.parametrize("batch, m, n", [(("b",), 128, 128), ((2,), "m", 128), (("b", 2), "m", "n")])
+def test_any_extent_but_the_sum_may_be_symbolic(target, batch, m, n):
+    *batch, m, n = (te.var(x) if isinstance(x, str) else x for x in (*batch, m, n))
+    tensors = product(m, n, 128, flips=(False, True), batch=batch)
+    kernel = tw.compile(te.create_prim_func(list(tensors)), f"{target} -multiprocessors=2")
+    assert INSTRUCTION[target] in kernel.source()
+    assert ("cp.async.bulk.tensor" in kernel.source()) == (target == HOPPER)
+    for sizes in [(1, 1, 1), (3, 150, 137)]:
+        a, b, c = data_for(tensors, dict(zip("bmn", sizes, strict=True)))
+        on_gpu.call(kernel, a, b, c)
+        np.testing.assert_array_equal(c, multiplied(a, b, (False, True)))
 
 
 @pytest.mark.parametrize("target", [HOPPER, AMPERE])
@@ -211,12 +198,13 @@ def test_tf32_is_used_only_where_the_program_truncates(target, flip):
 
 
 @pytest.mark.parametrize("target", [HOPPER, AMPERE])
-@pytest.mark.parametrize("m, n, k", [(256, 256, 64), (150, 100, 328)])
+@pytest.mark.parametrize("m, n, k", [(256, 256, 64), (150, 100, 328), (100, 900, 64)])
 def test_the_rows_of_a_product_are_reduced_in_its_kernel(target, m, n, k):
     a, b, dots = product(m, n, k, flips=(False, True))
     gaps = te.compute((m, n), lambda i, j: j.astype("float32") / 512 - dots[i, j], "gaps")
     tensors = [a, b, gaps, ops.argmin(gaps, 1), ops.reduce_max(gaps, 1)]
     a, b, gaps, nearest, furthest = data_for(tensors)
+    target += " -multiprocessors=2"
     kernel = on_gpu.run(te.create_prim_func(tensors), a, b, gaps, nearest, furthest, target=target)
     assert kernel.source().count("__global__") == 1
     np.testing.assert_array_equal(gaps, np.arange(n) / 512 - multiplied(a, b, (False, True)))

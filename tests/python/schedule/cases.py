@@ -215,6 +215,11 @@ LOOPS = {
     ),
     "merge_past_consumer": Case(CHAIN, "s.merge(Bi, Di)", "cannot move past", UNSOUND),
     "merge_other_extents": Case(CROP, "s.merge(Bi, Ci)", "different extents"),
+    "recompute": Case(FORK, "s.recompute(B, [D])"),
+    "recompute_reduction": Case(MATMUL_RELU, "s.recompute(C, [D])"),
+    "recompute_for_a_stranger": Case(CHAIN, "s.recompute(B, [D])", "not a consumer"),
+    "recompute_in_shared_loop": Case(CHAIN, "s.compute_at(B, Ci); s.recompute(B, [C])", "shares its loops"),
+    "merge_online_without_maximum": Case(CHAIN, "s.merge_online(Bi, Ci)", "no sum of exp"),
     "loop_partition": Case(CHAIN, "s.loop_partition(Bi, [3, None, 4])"),
     "loop_partition_rest": Case(CHAIN, "s.loop_partition(Bj, [2, 3])"),
     "loop_partition_nested": Case(

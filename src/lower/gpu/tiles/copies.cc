@@ -167,6 +167,16 @@ std::optional<Box> TileLowering::box_for(const Load& array, const Expr& conditio
       (!extents[0] && term.scale < strides[1] ? origin[0] : outer).add(term);
     }
   }
+  // Where the batch's stride has a symbol in it, the host works that stride out.
+  Expr symbols = wide(1);
+  for (const Var& var : vars_in(analyzer_.expr(outer, kInt64))) {
+    if (inside_.contains(var)) continue;
+    const Expr whole = analyzer_.expr(outer, kInt64);
+    const Expr without = substitute(whole, {{var, wide(1)}});
+    if (!analyzer_.proves_equal(whole, without * var) || !analyzer_.proves(ge(var, 0))) continue;
+    outer = analyzer_.sum(without);
+    symbols = symbols * maximum(cast(kInt64, var), 1);
+  }
   if (!outer.is_constant()) {
     strides.push_back(outer.stride());
     for (arith::Term& term : outer.terms) term.scale /= strides.back();
@@ -191,7 +201,8 @@ std::optional<Box> TileLowering::box_for(const Load& array, const Expr& conditio
   std::vector<Expr> fields{wide(std::ssize(origin)),
                            pointer(buffer, analyzer_.expr(rest->first, kInt64), Use::kRead)};
   fields.insert(fields.end(), extents.begin(), extents.end());
-  for (size_t i = 1; i < origin.size(); ++i) fields.push_back(wide(strides[i] * bytes));
+  for (size_t i = 1; i < origin.size(); ++i)
+    fields.push_back((i == 2 ? symbols : wide(1)) * (strides[i] * bytes));
   for (size_t i = 0; i < origin.size(); ++i)
     fields.push_back(wide(i == 0 ? tile.panel : i == 1 ? rows : 1));
   fields.insert(fields.end(), origin.size(), wide(1));

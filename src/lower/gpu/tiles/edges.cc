@@ -3,9 +3,51 @@
 
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
+#include "tilewright/lower/gpu/pipeline.h"
 #include "tilewright/lower/gpu/tiles/lowering.h"
 
 namespace tilewright::gpu {
+namespace {
+
+Stmt under_loops(const TileNest& nest, Stmt body) {
+  for (size_t i = nest.loops.size(); i-- > 0;)
+    body = loop(nest.loops[i].var, nest.loops[i].range.extent, body);
+  return body;
+}
+
+}  // namespace
+
+std::vector<Stmt> TileLowering::pared(std::vector<Stmt> steps, const VarSet& fresh,
+                                      bool is_in_loop) {
+  std::unordered_map<Var, int> writers;
+  for (const Stmt& step : steps)
+    for_each<Store>(step, [&](const Store& write) { ++writers[write.buffer->data]; });
+  std::optional<TileNest> before;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const std::optional<TileNest> last = std::exchange(before, as_nest(steps[i]));
+    if (!before || !before->body.as<Store>()) continue;
+    const TileNest& nest = *before;
+    Store write = nest.store;
+    const Var& data = write.buffer->data;
+    if (write.buffer->scope != kFragmentScope || !fresh.contains(data)) continue;
+    if (is_in_loop && uses_warpgroups() && nest.loops.size() == 3 && writers[data] == 2 && last &&
+        last->body.as<Store>() && last->store.buffer == write.buffer &&
+        is_cleared(last->store.value)) {
+      overwritten_.insert(data);
+      steps[i - 1] = no_op();
+    }
+    // An element that is passed over would keep its register busy, though nothing may read it.
+    if (!nest.guard || writers[data] > 1 || mentions(Evaluate{write.value}, data)) continue;
+    bool is_harmless = !write.value.has_effects();
+    for_each<Load>(write.value,
+                   [&](const Load& read) { is_harmless &= read.buffer->scope == kFragmentScope; });
+    if (!is_harmless)
+      write.value = if_then_else(nest.guard, write.value, constant(write.value.dtype(), 0));
+    steps[i] = under_loops(nest, write);
+  }
+  std::erase_if(steps, is_no_op);
+  return steps;
+}
 
 Stmt TileLowering::without_tests(const TileNest& nest, std::vector<Expr>& needs) {
   const Analyzer::Scope scope(analyzer_);
@@ -33,15 +75,16 @@ Stmt TileLowering::without_tests(const TileNest& nest, std::vector<Expr>& needs)
     if (yes.reads_memory()) return can_assume(test) ? yes : expr;
     return can_assume(logical_not(test)) ? no : expr;
   });
-  if (nest.guard && !can_assume(nest.guard)) body = guarded(nest.guard, body);
-  for (size_t i = nest.loops.size(); i-- > 0;)
-    body = loop(nest.loops[i].var, nest.loops[i].range.extent, body);
-  return body;
+  return under_loops(nest,
+                     nest.guard && !can_assume(nest.guard) ? guarded(nest.guard, body) : body);
 }
 
-Stmt TileLowering::separate_edges(const Stmt& stmt, const Var& step) {
-  if (const auto* allocate = stmt.as<Allocate>())
-    return Allocate{allocate->buffer, separate_edges(allocate->body, step), allocate->annotations};
+Stmt TileLowering::separate_edges(const Stmt& stmt, const Var& step, VarSet fresh) {
+  if (const auto* allocate = stmt.as<Allocate>()) {
+    fresh.insert(allocate->buffer->data);
+    return Allocate{allocate->buffer, separate_edges(allocate->body, step, std::move(fresh)),
+                    allocate->annotations};
+  }
   if (const auto* node = stmt.as<For>(); node && !as_nest(stmt)) {
     const Analyzer::Scope scope(analyzer_);
     analyzer_.bind(*node);
@@ -56,10 +99,11 @@ Stmt TileLowering::separate_edges(const Stmt& stmt, const Var& step) {
     const Expr is_inner = conjunction(needs);
     const bool pays = step && is_inner && uses(is_inner, step);
     result.push_back(pays ? If{is_inner, clone(seq(inner)), seq(run)} : seq(run));
+    if (pays) branched_.merge(written_by(seq(run)));
     run = inner = {};
     needs.clear();
   };
-  for (const Stmt& each : statements(stmt)) {
+  for (const Stmt& each : pared(statements(stmt), fresh, bool(step))) {
     const std::optional<TileNest> nest = step ? as_nest(each) : std::nullopt;
     if (nest && nest->store.buffer->scope == kFragmentScope && nest->loops.size() <= 2) {
       run.push_back(each);

@@ -200,6 +200,9 @@ void TileLowering::choose_layouts() {
     add_fragment(nest.store.buffer, true);
     for (size_t side = 0; side < 2; ++side) {
       const Load& factor = product->factors[side];
+      // Written in pairs, its elements are already packed where the arms of a branch meet.
+      if (branched_.contains(factor.buffer->data))
+        kernel_.aligned.insert(fragments_.at(factor.buffer).registers->data);
       if (!is_shared(factor.buffer->scope) || shared_.contains(factor.buffer)) continue;
       std::vector<size_t> axes = long_axes(factor.buffer);
       if (factor.indices[axes[0]].is(product->k)) std::swap(axes[0], axes[1]);

@@ -86,6 +86,7 @@ class TileLowering {
     std::array<Load, 2> factors;
     Var k;
     int64_t depth;
+    bool overwrites;
   };
 
   /// The element of a fragment that a thread is working on.
@@ -108,7 +109,9 @@ class TileLowering {
   // edges.cc
   /// Gives the fragments' nests a second form, with no tests, for the values of `step` that need
   /// none.
-  Stmt separate_edges(const Stmt& stmt, const Var& step);
+  Stmt separate_edges(const Stmt& stmt, const Var& step, VarSet fresh = {});
+  /// Leaves out what a step need not do to the `fresh` fragments, whose life starts with it.
+  std::vector<Stmt> pared(std::vector<Stmt> steps, const VarSet& fresh, bool is_in_loop);
   /// The nest as it is where all that this adds to `needs` holds.
   Stmt without_tests(const TileNest& nest, std::vector<Expr>& needs);
 
@@ -172,6 +175,8 @@ class TileLowering {
   Expr warp_;
   VarSet inside_;  // The variables that the host does not know.
   VarSet written_;
+  VarSet overwritten_;  // The fragments that their product does not need cleared.
+  VarSet branched_;     // Those that are written in both arms of a branch.
   std::unordered_map<Buffer, SharedTile> shared_;
   std::unordered_map<Buffer, Fragment> fragments_;
   std::vector<Buffer> lasting_;  // The shared buffers that live as long as the block.

@@ -117,7 +117,8 @@ std::optional<TileLowering::Product> TileLowering::as_product(const TileNest& ne
   const int64_t step = kStepBytes / (*factors)[0].buffer->dtype.bytes();
   if (nest.extent_of(k) % step != 0)
     refuse(fmt::format("it must add a multiple of {} terms at a time", step));
-  return Product{sums->second, std::move(*factors), k, nest.extent_of(k)};
+  return Product{sums->second, std::move(*factors), k, nest.extent_of(k),
+                 overwritten_.contains(nest.store.buffer->data)};
 }
 
 bool TileLowering::uses_warpgroups() const {
@@ -125,7 +126,7 @@ bool TileLowering::uses_warpgroups() const {
 }
 
 Stmt TileLowering::multiply_in_warps(const Product& product) {
-  const auto& [sums, factors, k, depth] = product;
+  const auto& [sums, factors, k, depth, overwrites] = product;
   const DType dtype = factors[0].buffer->dtype;
   const int64_t step = kStepBytes / dtype.bytes();
   const DType word = dtype.bits == 32 ? kUInt32 : dtype;  // TF32 factors are untyped.
@@ -229,10 +230,11 @@ Stmt TileLowering::start_warpgroup_product(const Product& product) {
       std::min({sums.columns, kMaxWarpgroupColumns, 2 * (launch_registers() - kOtherRegisters)});
   int64_t width = std::max(most / unit * unit, unit);
   while (sums.columns % width != 0) width -= unit;
-  std::string text = fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} $0, $1, $2, 1",
-                                 width, step, ptx_type(sums.registers->dtype), factor_type(dtype),
-                                 factor_type(product.factors[1].buffer->dtype));
-  if (dtype.is_float()) text += ", 1, 1";
+  const std::string head =
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} $0, $1, $2, ", width, step,
+                  ptx_type(sums.registers->dtype), factor_type(dtype),
+                  factor_type(product.factors[1].buffer->dtype));
+  std::string text = dtype.is_float() ? ", 1, 1" : "";
   if (dtype.bits == 16)
     text += fmt::format("{}, {:d}", descriptors[0] ? fmt::format(", {:d}", is_across[0]) : "",
                         is_across[1]);
@@ -242,11 +244,11 @@ Stmt TileLowering::start_warpgroup_product(const Product& product) {
       descriptors[0] ? Buffer() : fragments_.at(product.factors[0].buffer).registers;
   if (held) settled.push_back(registers(held, wide(0), *constant_size(held), Use::kUpdate));
 
-  const Stmt products = unrolled("step", steps, [&](const Expr& along) {
+  const auto step_at = [&](const Expr& along, bool adds) {
     return unrolled("slab", sums.slabs, [&](const Expr& slab) {
       return unrolled("part", sums.columns / width, [&](const Expr& part) {
         return instruction(
-            "wgmma", text + ";",
+            adds ? "wgmma" : "wgmma_overwrite", fmt::format("{}{:d}{};", head, adds, text),
             {registers(sums.registers, slab * (sums.columns / 2) + part * (width / 2), width / 2,
                        Use::kUpdate),
              held ? registers(held, (slab * steps + along) * 8, 8, Use::kRead)
@@ -254,7 +256,12 @@ Stmt TileLowering::start_warpgroup_product(const Product& product) {
              described(1, part * width, along * step)});
       });
     });
-  });
+  };
+  const int64_t first = product.overwrites ? 1 : 0;
+  const Stmt products = seq({first > 0 ? step_at(wide(0), false) : Stmt(),
+                             unrolled("step", steps - first, [&](const Expr& along) {
+                               return step_at(along + first, true);
+                             })});
   return passes::with_bindings(
       bindings, seq({instruction("wgmma_fence", "wgmma.fence.sync.aligned;", std::move(settled)),
                      products, instruction("wgmma_commit", "wgmma.commit_group.sync.aligned;")}));

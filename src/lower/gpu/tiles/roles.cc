@@ -15,6 +15,10 @@ namespace {
 constexpr int64_t kMostRegisters = 240;
 constexpr int64_t kUnit = 8;  // In which registers are handed out.
 
+int64_t registers_each(const Gpu& gpu, int64_t threads, int64_t resident) {
+  return gpu.registers_per_multiprocessor / resident / threads / kUnit * kUnit;
+}
+
 Operand barrier_at(const Buffer& barriers, const Expr& slot) {
   return shared_address(barriers, slot, Use::kUpdate);
 }
@@ -253,9 +257,15 @@ void TileLowering::run() {
                          kernel_.cluster * kernel_.cluster;
   const Var block("block", kInt64);
   const Var round("round", kInt64);
-  const Expr rounds = floordiv(tiles_ - block + (blocks - 1), std::max<int64_t>(blocks, 1));
+  // Blocks that last go through the tiles of all three axes.
+  const bool has_one_axis = !kernel_.grid[1].var && !kernel_.grid[2].var;
+  const Var number = has_one_axis ? tile_ : Var("tile", kInt64);
+  const passes::Bindings axes =
+      lasts && !has_one_axis ? fold_axes(kernel_, number) : passes::Bindings();
+  const Expr all = kernel_.grid[0].extent;
+  const Expr rounds = floordiv(all - block + (blocks - 1), std::max<int64_t>(blocks, 1));
   if (lasts) {
-    kernel_.grid[0] = {block, minimum(tiles_, blocks)};
+    kernel_.grid[0] = {block, minimum(all, blocks)};
     analyzer_.bind(block, range(kernel_.grid[0].extent));
     analyzer_.bind(round, range(rounds));
   }
@@ -268,7 +278,7 @@ void TileLowering::run() {
     return For{round,
                wide(0),
                rounds,
-               Let{tile_, round * blocks + block, body},
+               Let{number, round * blocks + block, passes::with_bindings(axes, body)},
                LoopKind::kSerial,
                {},
                {},
@@ -300,19 +310,25 @@ void TileLowering::run() {
 }
 
 int64_t TileLowering::launch_registers() const {
-  return kernel_.gpu.registers_per_multiprocessor / std::max(kernel_.resident_blocks, 1) /
-         (workers_ + kWarpGroup) / kUnit * kUnit;
+  return registers_each(kernel_.gpu, workers_ + kWarpGroup, std::max(kernel_.resident_blocks, 1));
+}
+
+int64_t worker_registers(const Gpu& gpu, int64_t workers, int64_t resident, bool copies_by_thread) {
+  if (!gpu.is_hopper()) return std::min(kMostRegisters, registers_each(gpu, workers, resident));
+  const int64_t groups = workers / kWarpGroup;
+  const int64_t each = registers_each(gpu, workers + kWarpGroup, resident);
+  const int64_t kept = copies_by_thread ? kCopierRegisters : kIssuerRegisters;
+  return std::min(kMostRegisters,
+                  std::max(each, (each * (groups + 1) - kept) / groups / kUnit * kUnit));
 }
 
 /// A launch gives all threads the same number, and the warps that copy hand most of theirs over.
 void TileLowering::share_registers() {
   kernel_.resident_blocks = std::max(kernel_.resident_blocks, 1);
-  const int64_t groups = workers_ / kWarpGroup;
-  const int64_t each = launch_registers();
   const int64_t kept = copies_by_thread_ ? kCopierRegisters : kIssuerRegisters;
   const int64_t raised =
-      std::min(kMostRegisters, (each * (groups + 1) - kept) / groups / kUnit * kUnit);
-  if (raised <= each || kept >= each) return;
+      worker_registers(kernel_.gpu, workers_, kernel_.resident_blocks, copies_by_thread_);
+  if (raised <= launch_registers()) return;
   kernel_.body = seq(
       {instruction("take_registers", fmt::format("setmaxnreg.inc.sync.aligned.u32 {};", raised)),
        kernel_.body});

@@ -18,28 +18,6 @@ using enum Product::Role;
 
 constexpr size_t kMostPlans = 400;
 
-/// Whether the factor is a plain matrix in memory, as a tensor map needs.
-bool is_box(const Group& group, const Product& product, const Product::Factor& factor) {
-  const Nest& nest = group.anchor.nest;
-  const Operand& operand = *std::ranges::find(nest.inputs, factor.buffer, &Operand::buffer);
-  const auto is_computed = [&](const Member& producer) {
-    return producer.nest.output.buffer == factor.buffer;
-  };
-  const auto is_even = [&](const Product::Index& index) {
-    std::optional<int64_t> next;
-    for (auto digit = index.digits.rbegin(); digit != index.digits.rend(); ++digit) {
-      const std::optional<int64_t> stride = nest.stride(operand, digit->axis, digit->extent);
-      if (!stride || (next && *stride != *next)) return false;
-      next = *stride * digit->extent;
-    }
-    return true;
-  };
-  const int64_t bytes = factor.buffer->dtype.bytes();
-  return factor.width * bytes == kVectorBytes && (bytes == 2 || factor.dense == kK) &&
-         std::ranges::none_of(group.producers, is_computed) &&
-         is_even(product.indices[factor.side]) && is_even(product.indices[kK]);
-}
-
 /// A factor that comes in small pieces may be worth gathering once, for all the tiles that read it.
 void add_plans(MatrixProblem problem, const std::array<bool, 2>& gathers, const Group& group,
                const Gpu& gpu, std::vector<MatrixPlan>& plans) {
@@ -102,10 +80,10 @@ void apply(Schedule& sch, const Group& group, const Product& product, const Matr
   const Loops steps = joined({{sides + 2, sides + 2 + std::ssize(product.outer_terms)}, {k[0]}});
   const Loops tiles = joined({outer, {m[0], n[0], m[1]}});
   *sch.reorder(joined({tiles, steps, {m[2], n[1], k[1]}}));
-  const LoopRV grid = fuse(sch, tiles);
   const LoopRV step = fuse(sch, steps);
   for (const BlockRV& copy : blocks.copies) *sch.compute_at(copy, step, false, -1, kExtended);
-  *sch.reverse_compute_at(last, grid, false, -1, kExtended);
+  *sch.reverse_compute_at(last, tiles.back(), false, -1, kExtended);
+  const LoopRV grid = fuse_grid(sch, tiles);
   describe_kernel(sch, grid, plan);
   *sch.annotate(is_int(sch.get(step).extent, 1) ? grid : step, lowering::kStages, plan.stages);
   *sch.decompose_reduction(sums, step);
@@ -118,6 +96,27 @@ std::optional<Product> matrix_product(const Schedule& sch, const Group& group, c
   if (gpu.capability < 80 || !update || !lowering::matrix_factors(*update)) return std::nullopt;
   std::optional<Product> product = Product::of(sch, group);
   return product && product->factors.size() == 2 ? product : std::nullopt;
+}
+
+bool is_box(const Group& group, const Product& product, const Product::Factor& factor) {
+  const Nest& nest = group.anchor.nest;
+  const Operand& operand = *std::ranges::find(nest.inputs, factor.buffer, &Operand::buffer);
+  const auto is_computed = [&](const Member& producer) {
+    return producer.nest.output.buffer == factor.buffer;
+  };
+  const auto is_even = [&](const Product::Index& index) {
+    std::optional<int64_t> next;
+    for (auto digit = index.digits.rbegin(); digit != index.digits.rend(); ++digit) {
+      const std::optional<int64_t> stride = nest.stride(operand, digit->axis, digit->extent);
+      if (!stride || (next && *stride != *next)) return false;
+      next = *stride * digit->extent;
+    }
+    return true;
+  };
+  const int64_t bytes = factor.buffer->dtype.bytes();
+  return factor.width * bytes == kVectorBytes && (bytes == 2 || factor.dense == kK) &&
+         std::ranges::none_of(group.producers, is_computed) &&
+         is_even(product.indices[factor.side]) && is_even(product.indices[kK]);
 }
 
 void describe_kernel(Schedule& sch, const LoopRV& grid, const MatrixPlan& plan) {

@@ -11,4 +11,7 @@ std::optional<Product> matrix_product(const Schedule& sch, const Group& group, c
 /// Binds `grid` to blocks, and tells lowering how to share their tiles among warps.
 void describe_kernel(Schedule& sch, const LoopRV& grid, const MatrixPlan& plan);
 
+/// Whether the factor is a plain matrix in memory, as a tensor map needs.
+bool is_box(const Group& group, const Product& product, const Product::Factor& factor);
+
 }  // namespace tilewright::rules::gpu

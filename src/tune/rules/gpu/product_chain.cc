@@ -84,7 +84,9 @@ class Builder {
                                                                       : round(step);
       *sch_.compute_at(step.block, at, false, -1, kExtended);
     }
-    describe_kernel(sch_, grid, plan_);
+    Loops outer = *sch_.get_loops(steps_.back().block);
+    outer.erase(std::ranges::find(outer, grid.var, &LoopRV::var) + 1, outer.end());
+    describe_kernel(sch_, fuse_grid(sch_, outer), plan_);
     if (plan_.has_short_maths) *sch_.annotate(grid, lowering::kShortMaths, 1);
     for (const Step& step : steps_) {
       if (step.kind != Kind::kFirst) continue;
@@ -185,7 +187,7 @@ class Builder {
     const Loops rows = split(sch_, tile.at(0), {plan_.tile[kM]});
     tile[0] = rows[1];
     loops.resize(outer);
-    grids_.push_back(fuse(sch_, joined({loops, {rows[0]}})));
+    grids_.push_back(fuse_runs(sch_, joined({loops, {rows[0]}})).back());
     if (!is_swept_ || !column) return tile;
     const Loops columns = split(sch_, tile.at(*column), {plan_.tile[kN]});
     tile[*column] = columns[1];
@@ -265,6 +267,12 @@ class Model {
   Model(const Schedule& sch, const Chain& chain, const Gpu& gpu)
       : sch_(sch), chain_(chain), first_(chain.first.product), gpu_(gpu) {
     for (const Product::Index& index : first_.outer) batch_ *= real(index.extent);
+    for (const Chain::Link* link : {&chain.first, chain.second ? &*chain.second : nullptr}) {
+      for (size_t i = 0; link && i < 2; ++i) {
+        const Product::Factor& factor = link->product.factors[i];
+        are_boxes_ &= chain.makes(factor.buffer) || is_box(link->group, link->product, factor);
+      }
+    }
     if (chain.second) width_ = round_up(chain.second->product.indices[kN].extent, kUnit);
   }
 
@@ -284,15 +292,15 @@ class Model {
 
  private:
   bool has_registers(const Plan& plan) const {
-    const int64_t columns = plan.tile[kN];
+    const int64_t columns = plan.tile[kN], workers = plan.warps[0] * gpu_.warp_size;
     // A thread holds its share of the first result, and then half of that beside the second. In a
     // sweep, the second is there all along, and so is more of the loop's own state.
     const int64_t held = plan.sweep == Sweep::kWhole
                              ? std::max(columns / 2, columns / 4 + width_ / 2)
-                             : columns / 2 + columns / 8 + width_ / 2;
-    const int64_t registers = (held + kSpareRegisters) * plan.warps[0] * gpu_.warp_size +
-                              lowering::kIssuerRegisters * lowering::kWarpGroup;
-    return held <= kMostHeld && registers * plan.resident <= gpu_.registers_per_multiprocessor;
+                             : columns / 2 + columns / 4 + width_ / 2;
+    return held <= kMostHeld &&
+           held + kSpareRegisters <=
+               lowering::worker_registers(gpu_, workers, plan.resident, !are_boxes_);
   }
 
   int64_t factor_bytes(const Plan& plan, Product::Role side) const {
@@ -372,6 +380,7 @@ class Model {
   const int64_t bytes_ = first_.factors[0].buffer->dtype.bytes();
   const int64_t terms_ = first_.indices[kK].extent;
   double batch_ = 1;
+  bool are_boxes_ = true;
   int64_t width_ = 0;  // Of the second product.
 };
 
@@ -407,7 +416,7 @@ Stage product_chain(Schedule& sch, const Blocks& blocks, const Gpu& gpu, Blocks&
   for (const Sweep sweep : {Sweep::kPasses, Sweep::kOnline}) {
     if (sweep == Sweep::kOnline && !allows_algebra(sch.func())) continue;
     Stage swept;
-    for (const int64_t columns : {32, 64, 128, 192}) {
+    for (const int64_t columns : {32, 64, 128}) {
       if (columns < row.extent || row.is_symbolic) options_for(sweep, columns, may_be_short, swept);
     }
     if (accepts(sch, swept)) std::ranges::move(swept, std::back_inserter(stage));

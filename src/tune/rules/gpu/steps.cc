@@ -47,16 +47,24 @@ void bind(Schedule& sch, const LoopRV& loop, const std::string& axis) {
   *sch.bind(loop, axis, kExtended);
 }
 
-LoopRV fuse_grid(Schedule& sch, Loops loops) {
+Loops fuse_runs(Schedule& sch, Loops loops) {
   Loops runs;
   while (!loops.empty()) {
     auto first = loops.end() - 1;
-    while (first != loops.begin() && (runs.size() == 2 || as_int(sch.get(*first).extent))) --first;
-    runs.push_back(fuse(sch, {first, loops.end()}));
+    while (first != loops.begin() && (runs.size() == 2 || as_int(sch.get(*first).extent) ||
+                                      is_int(sch.get(first[-1]).extent, 1)))
+      --first;
+    runs.insert(runs.begin(), fuse(sch, {first, loops.end()}));
     loops.erase(first, loops.end());
   }
-  for (size_t i = 1; i < runs.size(); ++i) bind(sch, runs[i], i == 1 ? "blockIdx.y" : "blockIdx.z");
-  return runs[0];
+  return runs;
+}
+
+LoopRV fuse_grid(Schedule& sch, const Loops& loops) {
+  const Loops runs = fuse_runs(sch, loops);
+  if (runs.size() > 1) bind(sch, runs.end()[-2], "blockIdx.y");
+  if (runs.size() > 2) bind(sch, runs[0], "blockIdx.z");
+  return runs.back();
 }
 
 int read_index(const Schedule& sch, const BlockRV& block, const Buffer& buffer) {

@@ -30,8 +30,10 @@ void vectorize(Schedule& sch, const LoopRV& loop);
 void bind(Schedule& sch, const LoopRV& loop, const std::string& axis);
 
 /// Fuses each run of `loops` that has only its first extent symbolic, so that no index divides by a
-/// symbol. Binds all runs but the last to blockIdx.y and z, and returns the last.
-LoopRV fuse_grid(Schedule& sch, Loops loops);
+/// symbol. There are three runs at most.
+Loops fuse_runs(Schedule& sch, Loops loops);
+/// Binds all those runs but the last to blockIdx.y and z, and returns the last.
+LoopRV fuse_grid(Schedule& sch, const Loops& loops);
 
 int read_index(const Schedule& sch, const BlockRV& block, const Buffer& buffer);
 /// Has `block` alone read `buffer` through a copy.
