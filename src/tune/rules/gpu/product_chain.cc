@@ -311,11 +311,9 @@ class Model {
     const bool is_swept = plan.sweep != Sweep::kWhole, is_deep = !is_shallow(first_);
     const int64_t left = factor_bytes(plan, kM), right = factor_bytes(plan, kN);
     const int64_t second = 2 * plan.tile[kN] * width_;
-    // With warps that copy, each pass has tiles of its own.
-    const int64_t rings = gpu_.is_hopper() ? passes : 1;
     plan.outer_stages = is_swept && gpu_.is_hopper() ? 2 : 1;
     const int64_t stage =
-        is_deep ? rings * (left + right) : rings * right + second + (is_swept ? 0 : left);
+        is_deep ? passes * (left + right) : passes * right + second + (is_swept ? 0 : left);
     const int64_t room = std::min(gpu_.shared_per_block,
                                   gpu_.shared_per_multiprocessor / plan.resident - kKilobyte) -
                          kKilobyte -
