@@ -26,6 +26,7 @@ class Case:
     dtype: str = "float32"
     # Relative to the largest output. float32 sums of up to 20,000 signed terms stay well within it.
     tolerance: float = 2e-5
+    algebraic: bool = False
 
     def check(self, name: str, result: Any) -> None:
         error = np.abs(np.asarray(result).reshape(self.expected.shape) - self.expected).max()

@@ -3,7 +3,9 @@
 import argparse
 import statistics
 import time
+from typing import Any
 
+import algebraic
 import cases
 import fused
 import narrow
@@ -16,13 +18,14 @@ import tilewright as tw
 def run_case(name: str, case: cases.Case, seconds: float, verbose: bool) -> float:
     """Prints the case's row, and returns how many times faster than the best library we are."""
     constants = {key: case.inputs[key] for key in case.constants}
+    options: dict[str, Any] = {"constants": constants, "algebraic": case.algebraic}
     start = time.perf_counter()
-    kernels = {"untuned": tw.compile(case.func, constants=constants, database=False)}
+    kernels = {"untuned": tw.compile(case.func, database=False, **options)}
     compile_seconds = time.perf_counter() - start
     kernels["tuned"] = kernels["untuned"]
     if seconds > 0:
         kernels["tuned"] = tw.tune(
-            case.func, seconds=seconds, constants=constants, progress=False, database=False
+            case.func, seconds=seconds, progress=False, database=False, **options
         )
 
     contenders = {key: case.ours(f"{name}, {key},", kernel) for key, kernel in kernels.items()}
@@ -49,6 +52,7 @@ def main() -> None:
     parser.add_argument("--random", type=int, metavar="SEED", help="run the random-shape suite")
     parser.add_argument("--fused", action="store_true", help="run the fused suite")
     parser.add_argument("--narrow", action="store_true", help="run bfloat16 and int8 operators")
+    parser.add_argument("--algebraic", action="store_true", help="run Winograd's convolutions")
     parser.add_argument("--count", type=int, default=20, help="how many random shapes")
     parser.add_argument("--seconds", type=float, default=5, help="tuning for each case")
     parser.add_argument("--verbose", action="store_true", help="show every time, and the trace")
@@ -56,6 +60,7 @@ def main() -> None:
     suite = cases.OPERATORS if args.random is None else cases.random_shapes(args.random, args.count)
     suite = fused.FUSED if args.fused else suite
     suite = narrow.NARROW if args.narrow else suite
+    suite = algebraic.ALGEBRAIC if args.algebraic else suite
     torch.set_num_threads(tw.thread_count())
     torch.set_grad_enabled(False)
 

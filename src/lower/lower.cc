@@ -22,7 +22,7 @@ Stmt lower_loops(Analyzer& analyzer, Stmt body, const LowerOptions& options) {
   body = simplify(analyzer, body);  // Flat indices put the digits of fused loops back together.
   body = unfuse_loops(analyzer, body);
   body = fit_vector_loops(body, options.vector_bits);
-  body = simplify(analyzer, body);
+  body = share_guards(analyzer, body);
   body = peel_edges(analyzer, body);
   body = unroll_loops(body);
   body = simplify(analyzer, body);  // The masks of edge tiles become constants.

@@ -48,6 +48,10 @@ Stmt skip_padding(const Stmt& body);
 /// do not depend on, and turns guards into loop bounds.
 Stmt simplify(Analyzer& analyzer, const Stmt& body);
 
+/// The same, and a guard that all the statements of a sequence have moves out of that too. It is
+/// not for a GPU, where a barrier may have to come between them.
+Stmt share_guards(Analyzer& analyzer, const Stmt& body);
+
 /// Splits a loop whose variable is only taken apart again by `//` and `%`.
 Stmt unfuse_loops(Analyzer& analyzer, const Stmt& body);
 

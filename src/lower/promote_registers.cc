@@ -18,6 +18,7 @@ struct Piece {
   Expr mask;
   bool has_one_mask = true;
   bool is_written = false;
+  bool is_read = false;
   bool is_surely_used = false;
   Buffer home;  // Its register.
 
@@ -111,7 +112,7 @@ class Surveyor : public Visitor {
     usage->is_regular = buffer == usage->buffer && is_dense && is_fixed(index) &&
                         identical(origin, usage->origin) && piece.index.dtype() == index.dtype();
     piece.has_one_mask = piece.has_one_mask && is_fixed(mask) && identical(mask, piece.mask);
-    piece.is_written |= is_write;
+    (is_write ? piece.is_written : piece.is_read) = true;
     piece.is_surely_used |= conditions_ == 0;
   }
 
@@ -196,13 +197,13 @@ class Promoter : public ScopedMutator {
     if (!loop || has_effects(loop->body)) return ScopedMutator::mutate(stmt);
     for (Usage& usage : Surveyor(analyzer_, stmt).candidates()) {
       bool is_safe = true;
-      bool is_written = false;
+      bool is_updated = false;
       for (const auto& [offset, piece] : usage.pieces) {
         is_safe = is_safe && piece.has_one_mask &&
                   (piece.is_surely_used || is_private(usage.buffer, piece));
-        is_written = is_written || piece.is_written;
+        is_updated = is_updated || (piece.is_written && piece.is_read);
       }
-      if (is_safe && is_written) {
+      if (is_safe && is_updated) {
         return guarded(analyzer_.simplify(gt(loop->extent, 0)), mutate(promote(usage, stmt, true)));
       }
     }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "tilewright/ir/build.h"
+#include "tilewright/ir/equal.h"
 #include "tilewright/lower/passes.h"
 
 namespace tilewright::passes {
@@ -8,10 +9,38 @@ namespace {
 
 using arith::Position;
 
+/// An `if` with no `else`, whose condition nothing under it can change.
+const If* as_guard(const Stmt& stmt) {
+  const auto* guard = stmt.as<If>();
+  return guard && !guard->else_case && !guard->condition.reads_memory() ? guard : nullptr;
+}
+
+/// Puts round a sequence the conditions that all its statements have.
+Stmt with_shared_guard(const Stmt& sequence) {
+  std::vector<Stmt> steps = statements(sequence);
+  if (steps.size() < 2 || !std::ranges::all_of(steps, as_guard)) return sequence;
+  const auto is_among = [](const std::vector<Expr>& parts, const Expr& part) {
+    return std::ranges::any_of(parts, [&](const Expr& other) { return identical(other, part); });
+  };
+  std::vector<Expr> shared = conjuncts(as_guard(steps[0])->condition);
+  for (const Stmt& step : steps) {
+    const std::vector<Expr> own = conjuncts(as_guard(step)->condition);
+    std::erase_if(shared, [&](const Expr& part) { return !is_among(own, part); });
+  }
+  if (shared.empty()) return sequence;
+  for (Stmt& step : steps) {
+    std::vector<Expr> own = conjuncts(as_guard(step)->condition);
+    std::erase_if(own, [&](const Expr& part) { return is_among(shared, part); });
+    step = guarded(conjunction(own), as_guard(step)->then_case);
+  }
+  return guarded(conjunction(shared), seq(std::move(steps)));
+}
+
 class Simplifier : public ScopedMutator {
  public:
+  Simplifier(Analyzer& analyzer, bool shares_guards)
+      : ScopedMutator(analyzer), shares_guards_(shares_guards) {}
   using ScopedMutator::mutate;
-  using ScopedMutator::ScopedMutator;
 
   Expr mutate(const Expr& expr) override { return analyzer_.simplify(expr, Position::kValue); }
   Buffer mutate(const Buffer& buffer) override { return buffer; }
@@ -24,8 +53,13 @@ class Simplifier : public ScopedMutator {
         },
         [&](const For& node) { return simplify_loop(node); },
         [&](const If& node) { return simplify_branch(node); },
+        [&](const Seq&) {
+          return shares_guards_ ? with_shared_guard(descend(stmt)) : descend(stmt);
+        },
         [&](const Allocate& node) -> Stmt {
           Stmt body = mutate(node.body);
+          if (const If* guard = shares_guards_ ? as_guard(body) : nullptr)
+            return guarded(guard->condition, Allocate{node.buffer, guard->then_case});
           return is_no_op(body) ? body : Allocate{node.buffer, body};
         },
         [&](const auto&) { return descend(stmt); });
@@ -121,11 +155,18 @@ class Simplifier : public ScopedMutator {
     return true;
   }
 
+  bool shares_guards_;
   Var lane_;  // Of the vectorised loop that is being simplified.
 };
 
 }  // namespace
 
-Stmt simplify(Analyzer& analyzer, const Stmt& body) { return Simplifier(analyzer).mutate(body); }
+Stmt simplify(Analyzer& analyzer, const Stmt& body) {
+  return Simplifier(analyzer, false).mutate(body);
+}
+
+Stmt share_guards(Analyzer& analyzer, const Stmt& body) {
+  return Simplifier(analyzer, true).mutate(body);
+}
 
 }  // namespace tilewright::passes

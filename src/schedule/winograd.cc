@@ -109,7 +109,7 @@ struct Digits {
   }
   Expr extent() const {
     Expr count = integer(1);
-    for (const Expr& each : extents) count = count * each;
+    for (const Expr& each : extents) count = count * (as_int(each) ? each : cast(kInt64, each));
     return count;
   }
   Expr join(const VarMap& values) const {

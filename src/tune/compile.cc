@@ -43,6 +43,12 @@ std::optional<Kernel> stored_best(const Module& module, const Builder& builder,
   return std::nullopt;
 }
 
+/// The model's pick, as text. If algebra does not change it, what was tuned without algebra stands.
+std::string guess_for(const Module& module, const Builder& builder, const CompileOptions& options) {
+  const Space space(module, builder.entry(), options.target, builder.constant_names());
+  return (*space.build(space.best_guess())).trace().simplified().json();
+}
+
 }  // namespace
 
 void warn(const CompileOptions& options, const std::string& message) {
@@ -56,6 +62,11 @@ Kernel compile(const Module& program, const CompileOptions& options) {
   if (!options.schedule || is_scheduled(module.functions.at(builder.entry())))
     return *cache.get("as written", [&] { return built(builder, Schedule(module)); });
   if (std::optional<Kernel> kernel = stored_best(module, builder, options, cache)) return *kernel;
+  if (options.algebraic) {
+    std::optional<Kernel> kernel = stored_best(program, builder, options, cache);
+    if (kernel && guess_for(program, builder, options) == guess_for(module, builder, options))
+      return *kernel;
+  }
   return *cache.get("the model's pick" + vetting_device(options.target), [&] {
     const Space space(module, builder.entry(), options.target, builder.constant_names());
     return std::optional(vetted_pick(module, builder, space, options));

@@ -19,15 +19,16 @@ Padding = Sizes | str
 
 
 class Layout:
-    """Where a tensor has its two named axes. The others are spatial."""
+    """Where a tensor has its two named axes. The others are spatial, and go in `order`."""
 
-    def __init__(self, tensor: Tensor, letters: str, named: str = "NC") -> None:
+    def __init__(self, tensor: Tensor, letters: str, named: str = "NC", order: str = "") -> None:
         if len(letters) != tensor.ndim or any(letters.count(letter) != 1 for letter in named):
             raise ArgumentError(
                 f'"{letters}" is not a layout for the {tensor.ndim} axes of `{tensor.name}`'
             )
         self._places = [letters.index(letter) for letter in named]
-        self._places += [axis for axis, letter in enumerate(letters) if letter not in named]
+        spatial = [axis for axis, letter in enumerate(letters) if letter not in named]
+        self._places += sorted(spatial, key=lambda axis: order.find(letters[axis]))
 
     def split(self, items: Sequence[Any]) -> tuple[Any, Any, list[Any]]:
         first, second, *spatial = (items[place] for place in self._places)
@@ -108,7 +109,7 @@ def _kernel_layout(kernel: Tensor, data_layout: str, letters: str, named: str = 
     """By default the channels come first in the kernel if they do in the data, and else last."""
     spatial = data_layout.replace("N", "").replace("C", "")
     usual = named + spatial if data_layout.startswith("NC") else spatial + named[::-1]
-    return Layout(kernel, letters or usual, "OI")
+    return Layout(kernel, letters or usual, "OI", spatial)
 
 
 def _check_groups(channels: Any, kernel_channels: Any, filters: Any, groups: int) -> None:

@@ -119,6 +119,7 @@ double estimate_cycles(const Problem& problem, const Plan& plan) {
   constexpr double kPipes = 2;
   constexpr double kLatency = 4;
   constexpr double kTileCycles = 16;
+  constexpr double kSharedLineCycles = 50;
   constexpr double kExposed = 0.3;  // The share of the smaller cost that the larger does not hide.
   const Target& target = problem.target;
   const int64_t all_tiles = problem.tiles(plan.tile);
@@ -136,14 +137,15 @@ double estimate_cycles(const Problem& problem, const Plan& plan) {
   const double vector_bytes = real(problem.lanes * problem.bytes);
 
   const auto tile_cycles = [&](int64_t rows) {
-    const double sums = real(rows * plan.vectors);
-    const double loads = real(rows + plan.vectors);
+    const double vectors = filters / real(problem.lanes) / panels;
+    const double sums = real(rows) * vectors;
+    const double loads = real(rows) + vectors;
     const double step = std::max({sums / kPipes, loads / kPipes, kLatency}) + 0.05 * loads;
     return rows == 0 ? 0 : channels * step + sums + kTileCycles;
   };
   const double products =
       (real(plan.band / plan.rows) * tile_cycles(plan.rows) + tile_cycles(plan.band % plan.rows)) *
-      tiles / real(plan.band) * points * filters / real(width);
+      tiles / real(plan.band) * points * panels;
 
   const double weights = points * channels * filters * real(problem.bytes);
   const double band = points * real(plan.band * problem.bytes) * (channels + real(width));
@@ -167,13 +169,15 @@ double estimate_cycles(const Problem& problem, const Plan& plan) {
   const double finishing =
       (problem.result_is_dense ? 1 : real(problem.lanes) / 2) +
       (problem.group.epilogue ? problem.group.epilogue->nest.operations / kPipes : 0);
-  const double copying = plan.stores_data ? kDispatchCycles + real(all_tiles) * pixels * channels *
-                                                                  real(problem.bytes) * 2 /
-                                                                  kL3Bandwidth / plan.threads
-                                          : 0;
+  const double data = real(all_tiles * problem.bytes) * pixels * channels / plan.threads;
+  const double copying = plan.stores_data ? kDispatchCycles + 2 * data / kL3Bandwidth : 0;
+  // Callers' arrays seldom start at a line, so groups of filters share one at every pixel.
+  const double sharing =
+      groups > 1 && problem.result_is_dense ? tiles * pixels * kSharedLineCycles : 0;
   return std::max(products, moving) + kExposed * std::min(products, moving) +
          (vectors_in + vectors_out) * (points * each + pixels * vector_bytes / kL3Bandwidth) +
-         vectors_out * pixels * finishing + copying + (plan.threads > 1 ? kDispatchCycles : 0);
+         vectors_out * pixels * finishing + copying + sharing +
+         (plan.threads > 1 ? kDispatchCycles : 0);
 }
 
 class Applier {
