@@ -1,11 +1,13 @@
-// A trace as TVM's JSON. What that form has no readable spelling for is an object with one key:
+// A trace as TVM's JSON. What that form has no spelling for is an object with one key:
 // {"$expr": tree} or {"$map": [inputs, outputs, inverse]}, where a tree is [operator, type, ...].
 
 #include <cmath>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
 #include "tilewright/ir/build.h"
+#include "tilewright/schedule/map_graph.h"
 #include "tilewright/schedule/naming.h"
 #include "tilewright/schedule/trace.h"
 #include "tilewright/script/print.h"
@@ -25,13 +27,37 @@ int64_t whole(const Json& json) {
   return json.get<int64_t>();
 }
 
+/// A `pad_value` is always stored as a map. These start its inputs' names if it was given as a
+/// number, or as an expression.
+constexpr std::string_view kFromNumber = "indices_";
+constexpr std::string_view kFromExpr = "unused_";
+constexpr size_t kPadValueAt = 2;  // Among the attributes.
+
+/// Among attributes a map is a string like any other, so only the primitive tells.
+bool has_map_attributes(const Primitive& primitive) {
+  return primitive.name == "transform_layout" || primitive.name == "transform_block_layout";
+}
+
 class Writer {
  public:
   Json step(const InstructionFields& instruction) {
     Json json = {instruction.primitive->kind, nullptr, nullptr, Json::array()};
     json[1] = write(instruction.inputs(), true);
     json[2] = write(instruction.attrs(), false);
-    for (const Value& output : instruction.outputs) json[3].push_back(names_.define(output));
+    const std::string_view name = instruction.primitive->name;
+    if (name == "transform_layout") store_padding_as_map(json[1].back(), json[2][kPadValueAt]);
+    if (name == "annotate_buffer_access") {
+      json[1] = Json::array({json[1][0], json[2][0], json[2][1] == "write" ? 1 : 0, json[2][2]});
+      json[2] = Json::array();
+    }
+    for (Json& input : json[1]) store_as_graph(input);
+    for (Json& attribute : json[2]) {
+      if (has_map_attributes(*instruction.primitive)) store_as_graph(attribute);
+    }
+    for (const Value& output : instruction.outputs) {
+      json[3].push_back(names_.define(output));
+      defined_.insert(json[3].back().get<std::string>());
+    }
     return json;
   }
 
@@ -63,6 +89,34 @@ class Writer {
   }
 
  private:
+  std::optional<std::string> as_graph(const Json& map) const {
+    return schedule::graph_of(map,
+                              [&](const std::string& name) { return defined_.contains(name); });
+  }
+
+  void store_as_graph(Json& json) const {
+    if (!json.contains("$map")) return;
+    if (std::optional<std::string> graph = as_graph(json.front())) json = *std::move(graph);
+  }
+
+  void store_padding_as_map(const Json& layout, Json& padding) const {
+    const bool is_expr = padding.contains("$expr");
+    const Json value =
+        is_expr                      ? padding.front()
+        : padding.contains("$float") ? Json::array({"float", "float32", padding.front()})
+        : padding.is_number_float()  ? Json::array({"float", "float32", padding.dump()})
+        : padding.is_number()        ? Json::array({"int", "int32", padding})
+                                     : Json();
+    if (value.is_null() || !layout.contains("$map") || layout.front()[1].empty()) return;
+    Json inputs = Json::array();
+    for (const Json& index : layout.front()[1]) {
+      inputs.push_back(Json::array(
+          {fmt::format("{}{}", is_expr ? kFromExpr : kFromNumber, inputs.size()), index[1]}));
+    }
+    if (auto graph = as_graph(Json::array({inputs, Json::array({value}), nullptr})))
+      padding = *std::move(graph);
+  }
+
   Json write(const IndexMap& map) const {
     Json json = Json::array({Json::array(), Json::array(), nullptr});
     for (const Var& input : map.inputs) {
@@ -101,17 +155,28 @@ class Writer {
   }
 
   schedule::Naming names_;
+  std::set<std::string> defined_;
 };
 
 class Reader {
  public:
-  Instruction step(const Json& json) {
+  Instruction step(Json json) {
     if (!json.is_array() || json.size() != 4 || !json[1].is_array() || !json[2].is_array() ||
         !json[3].is_array()) {
       reject("expected [kind, inputs, attrs, outputs]");
     }
     const Primitive* primitive = find_primitive(json[0].get<std::string>());
     if (!primitive) reject("there is no primitive " + json[0].dump());
+    for (Json& input : json[1]) unpack_graph(input);
+    for (Json& attribute : json[2]) {
+      if (has_map_attributes(*primitive)) unpack_graph(attribute);
+    }
+    if (primitive->name == "transform_layout" && json[2].size() > kPadValueAt)
+      restore_padding(json[2][kPadValueAt]);
+    if (primitive->name == "annotate_buffer_access" && json[1].size() == 4) {
+      json[2] = Json::array({json[1][1], whole(json[1][2]) != 0 ? "write" : "read", json[1][3]});
+      json[1] = Json::array({json[1][0]});
+    }
     const Value inputs = read(json[1], true);
     const Value attrs = read(json[2], false);
     std::vector<Value> outputs;
@@ -165,6 +230,30 @@ class Reader {
   }
 
  private:
+  void unpack_graph(Json& json) const {
+    if (!json.is_string() || !json.get_ref<const std::string&>().starts_with('{')) return;
+    json = {{"$map", schedule::map_in_graph(json.get<std::string>(), [&](const std::string& name) {
+               return defined_.contains(name);
+             })}};
+  }
+
+  static void restore_padding(Json& padding) {
+    if (!padding.contains("$map")) return;
+    const Json map = padding.front();
+    if (map.at(0).empty() || map.at(1).size() != 1) return;
+    const std::string first = map[0].at(0).at(0);
+    const Json& value = map[1].at(0);
+    const bool is_int = value.at(0) == "int" && value.at(1) == "int32";
+    if (first.starts_with(kFromNumber) && is_int) {
+      padding = value.at(2);
+    } else if (first.starts_with(kFromNumber) && value[0] == "float" && value.at(1) == "float32") {
+      padding = {{"$float", value.at(2)}};
+    } else if (first.starts_with(kFromExpr) &&
+               value.dump().find(R"(["input")") == std::string::npos) {
+      padding = {{"$expr", value}};
+    }
+  }
+
   const Value& named(const std::string& name) const {
     const auto found = defined_.find(name);
     if (found == defined_.end()) reject("no earlier step makes `" + name + "`");

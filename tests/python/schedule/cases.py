@@ -55,6 +55,40 @@ class Case:
         return names
 
 
+def tile(body):
+    """A function of three 2x2 views."""
+    views = "".join(
+        f'    {it} = T.match_buffer(p{it}, (2, 2), "float32", offset_factor=1)\n' for it in "ABC"
+    )
+    return f"""
+@T.prim_func(s_tir=True)
+def tile(pA: T.handle, pB: T.handle, pC: T.handle):
+{views}    with T.sblock("root"):
+        T.reads(C[0:2, 0:2], A[0:2, 0:2], B[0:2, 0:2])
+        T.writes(C[0:2, 0:2]){body}
+"""
+
+
+# The description and the implementation of each.
+INTRINSICS = {
+    "cases.product": (
+        tile("""
+        for i, j, k in T.grid(2, 2, 2):
+            with T.sblock("update"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                C[vi, vj] = C[vi, vj] + A[vi, vk] * B[vk, vj]"""),
+        tile("""
+        for i, j in T.grid(2, 2):
+            with T.sblock("pair"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                C[vi, vj] = C[vi, vj] + (A[vi, 0] * B[0, vj] + A[vi, 1] * B[1, vj])"""),
+    )
+}
+IN_TILES = (
+    "a, i = s.split(Ci, [None, 2]); b, j = s.split(Cj, [None, 2]); c, k = s.split(Ck, [None, 2]); "
+    "s.reorder(a, b, c, i, j, k); s.decompose_reduction(C, c); "
+)
+
 UNSOUND = "TVM accepts it, and changes the result"
 STRONGER = "TVM has no `extended`"
 
@@ -215,10 +249,12 @@ LOOPS = {
     ),
     "merge_past_consumer": Case(CHAIN, "s.merge(Bi, Di)", "cannot move past", UNSOUND),
     "merge_other_extents": Case(CROP, "s.merge(Bi, Ci)", "different extents"),
-    "recompute": Case(FORK, "s.recompute(B, [D])"),
-    "recompute_reduction": Case(MATMUL_RELU, "s.recompute(C, [D])"),
+    "recompute": Case(FORK, "s.recompute(B, [D])", differs="TVM lacks it"),
+    "recompute_reduction": Case(DENSE, "s.recompute(C, [D])", differs="TVM lacks it"),
     "recompute_for_a_stranger": Case(CHAIN, "s.recompute(B, [D])", "not a consumer"),
-    "recompute_in_shared_loop": Case(CHAIN, "s.compute_at(B, Ci); s.recompute(B, [C])", "shares its loops"),
+    "recompute_in_shared_loop": Case(
+        CHAIN, "s.compute_at(B, Ci); s.recompute(B, [C])", "shares its loops"
+    ),
     "merge_online_without_maximum": Case(CHAIN, "s.merge_online(Bi, Ci)", "no sum of exp"),
     "loop_partition": Case(CHAIN, "s.loop_partition(Bi, [3, None, 4])"),
     "loop_partition_rest": Case(CHAIN, "s.loop_partition(Bj, [2, 3])"),
@@ -426,6 +462,13 @@ CACHES = {
     ),
     "cache_write_two_writers": Case(
         MATMUL, "s.decompose_reduction(C, Ci); s.cache_write(C, 0, 'local')", "more than one writer"
+    ),
+    "tensorize_loop": Case(matmul(4, 6, 8), IN_TILES + "s.tensorize(i, 'cases.product')"),
+    "tensorize_block": Case(
+        matmul(4, 6, 8), IN_TILES + "s.tensorize(s.blockize(i), 'cases.product')"
+    ),
+    "tensorize_other_loops": Case(
+        matmul(4, 6, 8), IN_TILES + "s.tensorize(j, 'cases.product')", "cases.product"
     ),
     "cache_inplace": Case(IN_PLACE, "s.cache_inplace(A, 0, 'local')", differs=UNSOUND),
     "cache_inplace_input": Case(CHAIN, "s.cache_inplace(B, 0, 'local')", "does not write"),

@@ -1,10 +1,13 @@
 """Each case either keeps the program's values, or is refused and leaves no mark."""
 
 import pytest
-from cases import CASES
+from cases import CASES, INTRINSICS
 from checks import check
 
 import tilewright as tw
+
+for name, texts in INTRINSICS.items():
+    tw.schedule.TensorIntrin.register(name, *map(tw.script.from_source, texts))
 
 
 def start(case):

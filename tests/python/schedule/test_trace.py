@@ -264,3 +264,73 @@ def test_every_sampled_location_is_legal():
         schedule.unroll(schedule.get_loops("C")[-1])
         check(schedule, func)
     assert decisions == {-2, -1, 0, 1, 2, 3}
+
+
+def graph(*nodes):
+    """`lambda i, j: (...)` as TVM stores it. The inputs are nodes 3 and 5, and `nodes` start at 7."""
+    first = [
+        ("ir.PrimType", {"span": 0, "dtype": "int32"}),
+        ("ffi.String", "i"),
+        ("ir.Var", {"span": 0, "ty": 1, "name": 2}),
+        ("ffi.String", "j"),
+        ("ir.Var", {"span": 0, "ty": 1, "name": 4}),
+        ("ffi.Array", [3, 5]),
+    ]
+    ends = {"initial_indices": 6, "final_indices": 6 + len(nodes), "inverse_index_map": 0}
+    listed = [{"type": kind, "data": it} for kind, it in [*first, *nodes, ("tirx.IndexMap", ends)]]
+    return json.dumps({"root_index": len(listed), "nodes": [{"type": "None"}, *listed]})
+
+
+def layout_trace(index_map, pad_value=None):
+    steps = [
+        ["GetSBlock", [], ["B", "main"], ["b0"]],
+        ["SampleCategorical", [], [[1, 2], [0.5, 0.5]], ["v1"]],
+        ["TransformLayout", ["b0", index_map], [0, 1, pad_value, 0], []],
+    ]
+    return Trace.from_json([steps, [[1, 1]]])
+
+
+def test_an_index_map_is_read_in_tvms_form():
+    shifted = graph(
+        ("ffi.String", "v1"),
+        ("ir.Var", {"ty": 1, "name": 7}),
+        ("prim.Mul", {"ty": 1, "a": 3, "b": 8}),
+        ("ffi.Array", [5, 9]),
+    )
+    lowest = graph(
+        ("ir.PrimType", {"dtype": "float32"}),
+        ("ir.FloatImm", {"ty": 7, "value": -math.inf}),
+        ("ffi.Array", [8]),
+    )
+    func, schedule = start(CHAIN)
+    layout_trace(shifted, lowest).apply_to_schedule(schedule)
+    assert "lambda i, j: (j, i * v1,)" in str(schedule.trace) and "-inf" in schedule.mod.script()
+    check(schedule, func)
+
+
+@pytest.mark.parametrize(
+    "pad_value",
+    [0, 0.1, -math.inf, tw.script.tir.float32(2), lambda a, b, c: tw.script.tir.max(a, c)],
+)
+def test_an_index_map_is_written_in_tvms_form(pad_value):
+    func, schedule = start(CHAIN)
+    schedule.transform_layout("B", ("write", 0), lambda i, j: (j // 7, i, j % 7), pad_value)
+    _, (_, index_map), (_, _, padding, _), _ = schedule.trace.as_json()[0][-1]
+    for stored in map(json.loads, (index_map, padding)):
+        assert stored["nodes"][stored["root_index"]]["type"] == "tirx.IndexMap"
+    check(schedule, func)
+    assert str(Trace.from_json(schedule.trace.as_json())) == str(schedule.trace)
+
+
+@pytest.mark.parametrize(
+    "nodes, message",
+    [
+        ([("prim.Add", {"ty": 1, "a": 7, "b": 7})], "nests over"),
+        ([("prim.Add", {"ty": 1, "a": a, "b": a}) for a in (3, *range(7, 60))], "10000 nodes"),
+        ([("prim.Add", {"ty": 1, "a": 3, "b": 99})], "out of range"),
+        ([("prim.Ramp", {"ty": 1})], "cannot hold a `prim.Ramp`"),
+    ],
+)
+def test_a_bad_index_map_is_refused(nodes, message):
+    with pytest.raises(tw.ArgumentError, match=f"step 2.*{message}"):
+        layout_trace(graph(*nodes, ("ffi.Array", [6 + len(nodes)])))
