@@ -221,31 +221,64 @@ class Unifier : public Mutator {
                        [](const Nest& nest) { return bool(nest.var); });
   }
 
-  /// Whether threads put values of their own into the same elements of a shared buffer.
-  bool is_scratch(const Allocate& node) const {
+  /// Finds the shared buffers at or under `root` into whose same elements threads put values of
+  /// their own. What is computed from one is another.
+  void find_scratch(const Stmt& root) {
     VarSet threads;
     for (size_t axis = kFirstThreadAxis; axis < kAxes; ++axis) {
       if (nests_[axis].var) threads.insert(nests_[axis].var);
     }
-    for_each<For>(node.body, [&](const For& loop) {
+    for_each<For>(root, [&](const For& loop) {
       if (axis_of(loop)) threads.insert(loop.var);
     });
-    bool is_placed = false;
-    bool varies = personal_.contains(node.buffer->data);
-    for_each<Store>(node.body, [&](const Store& store) {
-      if (store.buffer->data != node.buffer->data) return;
-      for (const Expr& index : store.indices) is_placed |= uses_any(index, threads);
-      for_each<Load>(store.value,
-                     [&](const Load& read) { varies |= scratch_.contains(read.buffer->data); });
-    });
-    return varies && !is_placed;
+    const auto add_if_scratch = [&](const Allocate& node) {
+      bool is_placed = false;
+      bool varies = personal_.contains(node.buffer->data);
+      for_each<Store>(node.body, [&](const Store& store) {
+        if (store.buffer->data != node.buffer->data) return;
+        for (const Expr& index : store.indices) is_placed |= uses_any(index, threads);
+        for_each<Load>(store.value,
+                       [&](const Load& read) { varies |= scratch_.contains(read.buffer->data); });
+      });
+      if (is_shared(node.buffer->scope) && varies && !is_placed) scratch_.insert(node.buffer->data);
+    };
+    for (size_t known = SIZE_MAX; std::exchange(known, scratch_.size()) != scratch_.size();)
+      for_each<Allocate>(root, add_if_scratch);
+  }
+
+  /// Blocks cannot see each other's shares of a buffer that the kernel makes, nor can threads if it
+  /// is private.
+  void require_own_shares(const Allocate& node) {
+    for (size_t axis = 0; axis < (is_private(node.buffer->scope) ? kAxes : kFirstThreadAxis);
+         ++axis) {
+      const Var& var = axes_[axis].var;
+      const Expr& extent = axes_[axis].extent;
+      if (!var || is_int(extent, 1) || nests_[axis].var) continue;
+      const Stmt each = rewrite(node.body, [&](const Stmt& stmt) {
+        const auto* loop = stmt.as<For>();
+        return loop && axis_of(*loop) == axis ? substitute(loop->body, {{loop->var, var}}) : stmt;
+      });
+      const std::vector<arith::Access> accesses =
+          arith::collect_accesses(analyzer_, loop(var, extent, each), {&node.buffer, 1});
+      const auto is_share = [&](const arith::Access& access) {
+        const auto has_axis = [&](const Expr& expr) { return uses(expr, var); };
+        return access.is_write && (std::ranges::any_of(access.indices, has_axis) ||
+                                   std::ranges::any_of(access.guards, has_axis));
+      };
+      if (std::ranges::none_of(accesses, is_share) || reads_are_covered(analyzer_, accesses, var) ||
+          iterations_are_disjoint(analyzer_, accesses, var))
+        continue;
+      fail_at(accesses[0].span, ErrorKind::kProgram,
+              "each {} has its own `{}`, but may read what another wrote", axis_name(axis),
+              std::string(node.buffer->name));
+    }
   }
 
   /// A global buffer that is made inside the kernel belongs to a thread or a block. If its size is
   /// a symbol, or it belongs to some of a block's threads, it is a slice of a larger one.
   Stmt allocate(const Stmt& stmt, const Allocate& node) {
-    if (is_shared(node.buffer->scope) && is_in_thread() && is_scratch(node))
-      scratch_.insert(node.buffer->data);
+    if (is_shared(node.buffer->scope) && is_in_thread()) find_scratch(stmt);
+    require_own_shares(node);
     if (!is_global(node.buffer->scope)) return descend(stmt);
     const bool is_common = (missing() & kThreadAxes).any();
     BufferFields fields = *mutate(node.buffer);

@@ -200,8 +200,8 @@ class Rule {
     }
     Home common = homes_.deepest(for_block(declared));
     const Launch blocks = launch_in(common);
-    if (are_apart(declared, blocks)) return declared;
-    if (common.depth < blocks.end) return as_global(std::move(declared));
+    if (are_apart(declared, blocks) || common.depth < blocks.end)
+      return as_global(std::move(declared));
     common.scope = "shared";
     return common;
   }

@@ -299,3 +299,61 @@ def test_each_team_of_threads_has_its_own_row(n):
 
     a = integers(5, 13)
     np.testing.assert_array_equal(result(reverse, a, shape=a.shape), a[:, ::-1] + 1)
+
+
+@pytest.mark.parametrize(
+    "outer, inner, scope",
+    [
+        ("threadIdx.x", "blockIdx.x", "global"),
+        ("threadIdx.x", "blockIdx.x", "shared"),
+        ("blockIdx.x", "threadIdx.x", "local"),
+    ],
+)
+def test_a_row_that_is_filled_in_shares_nobody_can_see_is_refused(outer, inner, scope):
+    @T.prim_func
+    def reverse(A: T.Buffer((4, 8)), B: T.Buffer((4, 8))):
+        for r in T.thread_binding(4, outer):
+            with T.sblock("row"):
+                row = T.alloc_buffer((8,), scope=scope)
+                for i in T.thread_binding(8, inner):
+                    row[i] = A[r, i]
+                for i in range(8):
+                    B[r, i] = row[7 - i]
+
+    with pytest.raises(tw.ProgramError, match=f"each {inner} has its own `row`"):
+        tw.compile(reverse, "cuda")
+
+
+def test_shared_scratch_that_is_made_from_later_scratch():
+    @T.prim_func
+    def relay(A: T.Buffer((8,)), B: T.Buffer((8,))):
+        for t in T.thread_binding(8, "threadIdx.x"):
+            with T.sblock("own"):
+                second = T.alloc_buffer((1,), scope="shared")
+                first = T.alloc_buffer((1,), scope="shared")
+                first[0] = A[t]
+                second[0] = first[0] + 1.0
+                B[t] = second[0]
+
+    a = integers(8)
+    np.testing.assert_array_equal(result(relay, a, shape=8), a + 1)
+
+
+def test_threads_that_would_add_into_the_same_temporary_are_refused():
+    n = te.var("n")
+
+    @T.prim_func
+    def windows(A: T.Buffer((9, n)), B: T.Buffer((8, 2))):
+        S = T.alloc_buffer((9,))
+        for t in T.thread_binding(8, "threadIdx.x"):
+            for j in range(2):
+                for k in range(n):
+                    with T.sblock("sum"):
+                        vi, vk = T.axis.spatial(9, t + j), T.axis.reduce(n, k)
+                        with T.init():
+                            S[vi] = 0.0
+                        S[vi] += A[vi, vk]
+                B[t, j] = S[t + j]
+
+    with pytest.raises(tw.ProgramError, match="needs its own copy"):
+        tw.compile(windows, "cuda")
