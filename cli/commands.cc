@@ -54,6 +54,20 @@ NamedArrays read_values(const std::vector<std::string>& pairs) {
   return arrays;
 }
 
+SizeRanges read_ranges(const std::vector<std::string>& pairs) {
+  SizeRanges ranges;
+  for (const auto& [name, text] : split_pairs(pairs)) {
+    const size_t colon = text.find(':');
+    const Array least = parse_number<int64_t>(text.substr(0, colon), kInt64);
+    const Array most =
+        colon == std::string::npos ? least : parse_number<int64_t>(text.substr(colon + 1), kInt64);
+    if (!least || !most)
+      fail(ErrorKind::kArgument, "`{}={}` is not NAME=LEAST:MOST or NAME=SIZE", name, text);
+    ranges[name] = {least.elements<int64_t>()[0], most.elements<int64_t>()[0]};
+  }
+  return ranges;
+}
+
 struct Program {
   explicit Program(const Options& from) : module(parse_module_file(from.file)) {
     options.entry = from.function.empty() ? entry_of(module) : from.function;
@@ -63,6 +77,7 @@ struct Program {
     options.target = Target::parse(from.target);
     options.constants = read_values(from.constants);
     options.algebraic = from.algebraic;
+    options.shapes = read_ranges(from.shapes);
   }
 
   Module module;
@@ -85,6 +100,9 @@ Kernel tune_program(const Program& program, const Options& options, const NamedA
                                         .rules = rules_named(options.rules)});
   if (kernel.summary())
     fmt::print(stderr, "{}{}\n", is_watched ? "\33[K" : "", kernel.summary()->text());
+  for (const Variant& variant : kernel.variants()) {
+    if (variant.summary) fmt::print(stderr, "  {}; {}\n", variant.text(), variant.summary->text());
+  }
   return kernel;
 }
 
@@ -154,6 +172,9 @@ Kernel kernel_for(const Program& program, const Options& options, const NamedArr
 /// Adds what only some kernels have to say.
 Facts with_origin(Facts facts, const Kernel& kernel) {
   if (const std::optional<double> error = kernel.error()) facts.emplace_back("error", *error);
+  std::vector<std::string> variants;
+  for (const Variant& variant : kernel.variants()) variants.push_back(variant.text());
+  if (!variants.empty()) facts.emplace_back("variants", variants);
   return facts;
 }
 
@@ -224,7 +245,9 @@ void run_command(const Options& options) {
   if (options.interpret) {
     result = interpret(program.module, entry, arguments_for(signature, arrays));
   } else {
-    const Kernel kernel = kernel_for(program, options, inputs);
+    // The arguments of one call would fix the sizes that a range leaves open.
+    const Kernel kernel =
+        kernel_for(program, options, options.shapes.empty() ? inputs : NamedArrays());
     for (const runtime::Parameter& parameter : kernel.signature().parameters) {
       Array& array = arrays.at(parameter.name);
       if (kernel.target().gpu && parameter.is_array) array = array.on({kDLCUDA, 0});

@@ -17,6 +17,7 @@ struct Options {
   std::string target = "cpu";
   std::string rules = "auto";
   std::vector<std::string> constants;
+  std::vector<std::string> shapes;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::optional<double> seconds;

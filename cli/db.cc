@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "tilewright/ir/interface.h"
 #include "tilewright/script/parse.h"
+#include "tilewright/script/print.h"
 #include "tilewright/tune/kernel.h"
 #include "tilewright/tune/rules/hints.h"
 #include "tilewright/tune/shelf.h"
@@ -57,7 +58,13 @@ std::string heading_of(const Database& database, int64_t program) {
   try {
     const Module module = database.program(program);
     const PrimFunc& func = module.functions.at(entry_of(module));
-    return signature_of(func).text() + (rules::allows_algebra(func) ? ", algebraic" : "");
+    std::string sizes;
+    const VarMap typical = rules::typical_sizes(func);
+    for (const Var& symbol : symbols_of(func)) {
+      if (typical.contains(symbol))
+        sizes += fmt::format(", {} = {}", symbol.name(), to_script(typical.at(symbol)));
+    }
+    return signature_of(func).text() + sizes + (rules::allows_algebra(func) ? ", algebraic" : "");
   } catch (const Error&) {
     return "(its text cannot be read)";
   }

@@ -37,6 +37,7 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, Options
   command.add_option("--function", options.function, "The function, if the file has several");
   command.add_option("--target", options.target, "cpu, cuda, or one of TVM's strings or tags");
   add_pairs(command, "--constant", options.constants, "NAME=FILE", "Bind an array ahead of time");
+  add_pairs(command, "--shape", options.shapes, "NAME=LEAST:MOST", "The range of a symbolic size");
   command.add_flag("--algebraic", options.algebraic,
                    "Allow rewrites that round differently, and report the error");
   add_json(command, options);

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -37,8 +38,33 @@ runtime::NamedArrays arrays_from(nb::handle mapping, const char* keyword) {
   return copy_arrays(mapping);
 }
 
+/// A size stands for a range of one.
+SizeRanges ranges_from(nb::handle mapping) {
+  if (mapping.is_none()) return {};
+  if (!nb::hasattr(mapping, "keys")) {
+    fail(ErrorKind::kArgument, "`shapes` must map the names of symbols to ranges, and is a {}",
+         nb::inst_name(mapping).c_str());
+  }
+  SizeRanges ranges;
+  for (const nb::handle key : mapping.attr("keys")()) {
+    const std::string name = nb::str(key).c_str();
+    const nb::object value = mapping[key];
+    std::pair<int64_t, int64_t> ends;
+    if (nb::try_cast(value, ends.first)) {
+      ends.second = ends.first;
+    } else if (PyRange_Check(value.ptr()) || !nb::try_cast(value, ends)) {
+      fail(ErrorKind::kArgument,
+           "`shapes` must give `{}` a size or a pair (least, greatest), not {}", name,
+           nb::repr(value).c_str());
+    }
+    ranges[name] = {ends.first, ends.second};
+  }
+  return ranges;
+}
+
 Kernel compile_program(nb::handle program, nb::handle target, nb::handle constants,
-                       const std::string& schedule, nb::handle database, bool algebraic) {
+                       const std::string& schedule, nb::handle database, bool algebraic,
+                       nb::handle shapes) {
   if (schedule != "auto" && schedule != "none") {
     fail(ErrorKind::kArgument, R"(`schedule` must be "auto" or "none", not "{}")", schedule);
   }
@@ -47,6 +73,7 @@ Kernel compile_program(nb::handle program, nb::handle target, nb::handle constan
                                .schedule = schedule == "auto",
                                .database = database_from(database),
                                .algebraic = algebraic,
+                               .shapes = ranges_from(shapes),
                                .warn = warn_in_python};
   // It takes a copy, since another thread may edit the original once the lock is released.
   const auto run = [&](const auto copy) {
@@ -71,12 +98,13 @@ std::map<std::string, Kernel> tune_program(
     std::optional<double> seconds, std::optional<int64_t> trials, nb::handle constants,
     nb::handle inputs, uint64_t seed, nb::handle progress, nb::handle rules, nb::handle database,
     bool is_confined, bool keeps_all, std::optional<int64_t> trials_per_function, nb::handle runner,
-    bool algebraic) {
+    bool algebraic, nb::handle shapes) {
   const Module module = module_from(program);
   TuneOptions options{.compile = {.target = target_from(target),
                                   .constants = arrays_from(constants, "constants"),
                                   .database = database_from(database),
                                   .algebraic = algebraic,
+                                  .shapes = ranges_from(shapes),
                                   .warn = warn_in_python},
                       .seconds = seconds,
                       .trials = trials,
@@ -122,22 +150,28 @@ void bind_compiler(nb::module_& module) {
   module.def(
       "compile", compile_program, "program"_a.none(), "target"_a = "cpu", nb::kw_only(),
       "constants"_a = nb::none(), "schedule"_a = "auto", "database"_a = true, "algebraic"_a = false,
-      nb::sig("def compile(program: PrimFunc | IRModule | Schedule, target: object = 'cpu', *, "
-              "constants: collections.abc.Mapping[str, object] | None = None, "
-              "schedule: typing.Literal['auto', 'none'] = 'auto', "
-              "database: bool | str | os.PathLike[str] = True, algebraic: bool = False) -> Kernel"),
+      "shapes"_a = nb::none(),
+      nb::sig(
+          "def compile(program: PrimFunc | IRModule | Schedule, target: object = 'cpu', *, "
+          "constants: collections.abc.Mapping[str, object] | None = None, "
+          "schedule: typing.Literal['auto', 'none'] = 'auto', "
+          "database: bool | str | os.PathLike[str] = True, algebraic: bool = False, "
+          "shapes: collections.abc.Mapping[str, int | tuple[int, int]] | None = None) -> Kernel"),
       "Compiles a program, without measuring anything.\n\n"
       "A `Schedule`, or a program with a marked or bound loop, is kept as written. Any other\n"
       "gets the best schedule in the tuning database, or else the one that the model ranks\n"
       "first, unless `schedule` is \"none\". `database` may name another file, or be False.\n"
       "`constants` binds arrays by name. They are copied, and calls leave them out.\n"
-      "`algebraic` allows rewrites that round differently, such as Winograd's convolution.");
+      "`algebraic` allows rewrites that round differently, such as Winograd's convolution.\n"
+      "`shapes` gives symbols their least and greatest sizes, as in {\"m\": (1, 4096)}. The "
+      "kernel\n"
+      "then chooses among a few variants on each call, and is still right for any other size.");
   module.def("tune", tune_program, "program"_a.none(), "target"_a, "functions"_a.none(),
              nb::kw_only(), "seconds"_a = nb::none(), "trials"_a = nb::none(),
              "constants"_a = nb::none(), "inputs"_a = nb::none(), "seed"_a = 0,
              "progress"_a = nb::none(), "rules"_a = "auto", "database"_a = true,
              "is_confined"_a = false, "keeps_all"_a = false, "trials_per_function"_a = nb::none(),
-             "runner"_a = nb::none(), "algebraic"_a = false);
+             "runner"_a = nb::none(), "algebraic"_a = false, "shapes"_a = nb::none());
   module.def("peak_flops", peak_flops, "target"_a = "cpu",
              "Measures the most float32 operations that this machine can do in a second.");
 }

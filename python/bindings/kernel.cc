@@ -150,6 +150,14 @@ void bind_kernel(nb::module_& module) {
       .def_ro("error", &TuningSummary::error, "The winner's `Kernel.error`.")
       .def("__repr__", &TuningSummary::text);
 
+  nb::class_<Variant>(module, "Variant", "One of the schedules of a kernel for ranges of sizes.")
+      .def_ro("condition", &Variant::condition,
+              "A call runs the first variant whose condition holds. The last has none.")
+      .def_ro("sizes", &Variant::sizes, "The sizes that it was scheduled for.")
+      .def_ro("trace", &Variant::trace, "Its schedule, as Python that replays it.")
+      .def_ro("summary", &Variant::summary, "What tuning did at those sizes, if it was tuned.")
+      .def("__repr__", &Variant::text);
+
   nb::class_<ParameterView>(module, "Parameter", "What a kernel takes.")
       .def_prop_ro("name", [](const ParameterView& it) { return it.parameter.name; })
       .def_prop_ro("dtype",
@@ -238,6 +246,8 @@ void bind_kernel(nb::module_& module) {
           },
           "With `algebraic=True`, its largest difference from float64, as a share of the largest\n"
           "output. A kernel that was not tuned is run on random data to find it.")
+      .def_prop_ro("variants", &Kernel::variants, nb::rv_policy::copy,
+                   "What it chooses among, if it has `shapes`.")
       .def_prop_ro("summary", &Kernel::summary, "What tuning did, if the kernel was tuned.")
       .def("__repr__",
            [](const Kernel& kernel) { return "<Kernel " + kernel.signature().text() + ">"; });

@@ -59,14 +59,14 @@ def tune(
     database: bool | str | os.PathLike[str] = True,
     runner: RayRunner | None = None,
     algebraic: bool = False,
+    shapes: Mapping[str, int | tuple[int, int]] | None = None,
 ) -> Kernel:
     """Measures candidate schedules, and returns the fastest that computes the right values.
 
     The budget is `seconds` of wall time or `trials` candidates, whichever ends first, and 5 seconds
-    with neither. `constants` and `algebraic` are as for `compile`. `inputs` gives real data by
-    name, for programs that index by their inputs or have symbolic shapes. `progress` shows a bar on
-    a terminal or in a notebook. It may also be a function, which is called often and ends the search
-    if it raises.
+    with neither. `constants`, `algebraic` and `shapes` are as for `compile`. `inputs` gives real
+    data by name, for programs that index by their inputs. `progress` shows a bar on a terminal or
+    in a notebook. It may also be a function, which is called often and ends the search if it raises.
 
     `rules` says who proposes candidates: "tilewright", "tvm", a `meta_schedule` space generator, or
     "auto" for ours, joined by TVM's if the budget is ample. The leaders are stored in the tuning
@@ -75,7 +75,7 @@ def tune(
     """
     options: dict[str, Any] = {"seconds": seconds, "trials": trials, "seed": seed}
     options |= {"constants": constants, "inputs": inputs, "database": database, "runner": runner}
-    options |= {"algebraic": algebraic}
+    options |= {"algebraic": algebraic, "shapes": shapes}
     (kernel,) = search(program, target, None, progress=progress, rules=rules, **options).values()
     return kernel
 

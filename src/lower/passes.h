@@ -26,7 +26,8 @@ struct Hoisted {
   std::vector<Buffer> prepared;
   Stmt rest;
 };
-/// Takes out the top-level statements that only fill temporaries from `constants`.
+/// Takes out the top-level statements that only fill temporaries from `constants`, also from
+/// the two arms of a branch.
 Hoisted hoist_constants(Analyzer& analyzer, const Stmt& body, const std::vector<Buffer>& constants);
 
 /// Moves each temporary into the innermost loop whose iterations pass no values through it, and

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "tilewright/ir/build.h"
 #include "tilewright/ir/estimate.h"
 #include "tilewright/ir/interface.h"
 #include "tilewright/ir/machine/foreign.h"
@@ -202,8 +203,16 @@ struct Shapes {
     names.reserve(given.size());
     for (const auto& [name, array] : given) names.push_back(name);
     given.insert(workload.inputs.begin(), workload.inputs.end());
-    signature = signature_of(workload.module.functions.at(workload.entry), names);
+    const PrimFunc& func = workload.module.functions.at(workload.entry);
+    signature = signature_of(func, names);
     symbols = runtime::infer_symbols(signature, given, kDefaultSymbolValue);
+    const VarMap typical = rules::typical_sizes(func);
+    const VarMap fixed = typical.empty() ? typical : sizes_fixed_by(given, func);
+    for (size_t i = 0; const Var& symbol : symbols_of(func)) {
+      if (typical.contains(symbol) && !fixed.contains(symbol))
+        symbols[i].integer = as_int(typical.at(symbol)).value_or(0);
+      ++i;
+    }
   }
 
   runtime::NamedArrays given;
@@ -216,12 +225,24 @@ struct Shapes {
 Module reference_for(const Module& module, const std::string& entry) {
   constexpr double kMostFlopsAsWritten = 1e6;
   const PrimFunc& func = module.functions.at(entry);
-  if (rules::count_flops(func) <= kMostFlopsAsWritten || is_scheduled(func) ||
-      !schedule::has_plain_loops(func))
+  if ((symbols_of(func).empty() && rules::count_flops(func) <= kMostFlopsAsWritten) ||
+      is_scheduled(func) || !schedule::has_plain_loops(func))
     return module;
   Schedule analysed(module);
   *analysed.run("make_blocks", entry);
   return analysed.mod();
+}
+
+VarMap sizes_fixed_by(const runtime::NamedArrays& arrays, const PrimFunc& func) {
+  const runtime::Signature signature = signature_of(func);
+  const std::vector<runtime::Slot> values = runtime::infer_symbols(signature, arrays, 1);
+  const std::vector<runtime::Slot> others = runtime::infer_symbols(signature, arrays, 2);
+  VarMap fixed;
+  for (size_t i = 0; const Var& symbol : symbols_of(func)) {
+    if (values[i].integer == others[i].integer) fixed[symbol] = integer(values[i].integer);
+    ++i;
+  }
+  return fixed;
 }
 
 int64_t operand_bytes(const Workload& workload) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tilewright/ir/interpret.h"
+#include "tilewright/ir/visit.h"
 #include "tilewright/runtime/array.h"
 
 namespace tilewright {
@@ -26,8 +27,10 @@ struct Workload {
   bool is_only_timed = false;  // Then there is no reference, and nothing may be judged.
 };
 
-/// The value of a symbol that no constant or input binds.
+/// The value of a symbol that no constant or input binds, and of which the function has no hint.
 inline constexpr int64_t kDefaultSymbolValue = 128;
+/// The symbols that some of a function's arguments determine, with their values.
+VarMap sizes_fixed_by(const runtime::NamedArrays& arrays, const PrimFunc& func);
 
 /// The program that candidates are checked against. Large plain loops may be too slow to evaluate
 /// whole, and as blocks they can be evaluated an element at a time.

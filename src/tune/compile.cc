@@ -4,6 +4,7 @@
 #include "tilewright/tune/build.h"
 #include "tilewright/tune/kernel_cache.h"
 #include "tilewright/tune/shelf.h"
+#include "tilewright/tune/variants.h"
 #include "tilewright/tune/vetting.h"
 
 namespace tilewright {
@@ -49,6 +50,15 @@ std::string guess_for(const Module& module, const Builder& builder, const Compil
   return (*space.build(space.best_guess())).trace().simplified().json();
 }
 
+Kernel compile_variants(const Module& program, const CompileOptions& options) {
+  check_ranges(program, {options.entry}, options.shapes);
+  const Variants variants(program, options);
+  std::vector<Kernel> kernels;
+  for (size_t i = 0; i < variants.size(); ++i)
+    kernels.push_back(compile(variants.program(i), variants.options()));
+  return variants.join(kernels);
+}
+
 }  // namespace
 
 void warn(const CompileOptions& options, const std::string& message) {
@@ -56,6 +66,7 @@ void warn(const CompileOptions& options, const std::string& message) {
 }
 
 Kernel compile(const Module& program, const CompileOptions& options) {
+  if (!options.shapes.empty()) return compile_variants(program, options);
   const Module module = with_hints(program, options.entry, options);
   const Builder builder(module, options);
   const KernelCache cache(module, builder, options.target);
@@ -79,6 +90,7 @@ Kernel compile(const PrimFunc& func, const CompileOptions& options) {
 
 Kernel compile(const Schedule& schedule, const CompileOptions& options) {
   const Builder builder(schedule.mod(), options);
+  check_ranges(schedule.mod(), {options.entry}, options.shapes);
   return builder.kernel(schedule, KernelCache(schedule.mod(), builder, options.target).image());
 }
 

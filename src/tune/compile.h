@@ -17,6 +17,13 @@ namespace meta {
 struct DesignSpace;
 }
 
+/// The sizes that a symbol will have, both ends included.
+struct SizeRange {
+  int64_t least = 1;
+  int64_t most = 1;
+};
+using SizeRanges = std::map<std::string, SizeRange>;
+
 struct CompileOptions {
   Target target = Target::host();
   /// The function to compile. By default, the module's only public one, or else "main".
@@ -30,6 +37,9 @@ struct CompileOptions {
   /// Allows rewrites that change the rounding by more than the language does, such as Winograd's
   /// convolution. `Kernel::error` says how close the result is.
   bool algebraic = false;
+  /// The ranges of some symbols, by name. The kernel gets a few variants that are fast within them,
+  /// and stays right outside them.
+  SizeRanges shapes;
   /// Hears of a problem that does not stop the work. By default it is printed.
   std::function<void(const std::string&)> warn;
 };
@@ -70,6 +80,9 @@ struct TuneOptions {
   /// Makes what measures a function's candidates. By default it is `local_runner`.
   std::function<std::unique_ptr<Runner>(const Workload&, const Target&)> runner;
 };
+
+/// The limit on a search's time, if it has one. It throws if the budget makes no sense.
+std::optional<double> seconds_for(const TuneOptions& options);
 
 /// Compiles the best stored schedule, or else the model's pick, without measuring.
 Kernel compile(const Module& program, const CompileOptions& options = {});

@@ -34,6 +34,13 @@ std::string TuningSummary::text() const {
   return text;
 }
 
+std::string Variant::text() const {
+  std::string text = condition.empty() ? "otherwise" : "if " + condition;
+  for (const char* separator = ": scheduled for "; const auto& [name, size] : sizes)
+    text += fmt::format("{}{} = {}", std::exchange(separator, ", "), name, size);
+  return text;
+}
+
 Kernel::Kernel(Module module, std::string entry, std::string trace, runtime::Executable executable,
                Target target, std::optional<TuningSummary> summary, std::optional<Module> reference)
     : module_(std::move(module)),
@@ -111,6 +118,12 @@ Kernel Kernel::with_device_binary(const std::string& binary) const {
   Kernel kernel = *this;
   kernel.executable_ = runtime::Executable(std::move(image), executable_.constants(),
                                            [old = executable_] { return old.narrow().image(); });
+  return kernel;
+}
+
+Kernel Kernel::with_variants(std::vector<Variant> variants) const {
+  Kernel kernel = *this;
+  kernel.variants_ = std::move(variants);
   return kernel;
 }
 

@@ -49,6 +49,18 @@ struct TuningSummary {
   std::string text() const;
 };
 
+/// One of the schedules among which a kernel for ranges of sizes chooses.
+struct Variant {
+  /// A call runs the first whose condition holds. The last has none.
+  std::string condition;
+  std::map<std::string, int64_t> sizes;  // Those that it was scheduled for.
+  std::string trace;
+  std::optional<TuningSummary> summary;
+
+  /// Such as "if m <= 12: scheduled for m = 4".
+  std::string text() const;
+};
+
 class Kernel {
  public:
   /// `module` is the scheduled program. `reference` is the unscheduled one, if algebra was allowed.
@@ -83,7 +95,10 @@ class Kernel {
   std::vector<runtime::cuda::Resources> resources() const;
   /// The same program, with what another compiler made of its source: a cubin, a fatbin or PTX.
   Kernel with_device_binary(const std::string& binary) const;
-  /// The schedule, as Python.
+  Kernel with_variants(std::vector<Variant> variants) const;
+  /// There are none unless it was compiled with `shapes`.
+  const std::vector<Variant>& variants() const { return variants_; }
+  /// The schedule, as Python. With variants, it is each one's in turn.
   const std::string& trace() const { return trace_; }
   /// Present if the kernel was tuned.
   const std::optional<TuningSummary>& summary() const { return summary_; }
@@ -103,6 +118,7 @@ class Kernel {
   Target target_;
   std::optional<TuningSummary> summary_;
   std::optional<Module> reference_;
+  std::vector<Variant> variants_;
 };
 
 }  // namespace tilewright

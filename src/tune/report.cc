@@ -199,6 +199,8 @@ std::string description(const Kernel& kernel) {
   std::string text = fmt::format("<p><code>{}</code></p>", escaped(kernel.signature().text())) +
                      paragraph("Compiled for " + kernel.target().description() + ".");
   for (const std::string& note : kernel.notes()) text += paragraph("Note: " + note + ".");
+  for (const Variant& variant : kernel.variants())
+    text += paragraph(variant.text() + (variant.summary ? "; " + variant.summary->text() : ""));
   return text;
 }
 

@@ -13,9 +13,10 @@ namespace {
 
 constexpr std::string_view kMagic = "Tilewright kernel\n";
 /// Raise it with any change to what is saved, to `Image` or to `abi.h`.
-constexpr uint64_t kVersion = 2;
-/// It had no `Origin`.
-constexpr uint64_t kFirstVersion = 1;
+constexpr uint64_t kVersion = 3;
+/// The versions that added these to the end. Earlier ones still load.
+constexpr uint64_t kAddedReference = 2;
+constexpr uint64_t kAddedVariants = 3;
 
 struct Saved {
   std::string script;
@@ -33,15 +34,17 @@ void transfer(Wire& wire, Saved& saved) {
   wire(script, entry, trace, target, image, narrow, constants);
 }
 
-/// It follows `Saved`.
-struct Origin {
-  std::optional<std::string> reference;
+struct SavedVariant {
+  std::string condition;
+  std::vector<std::string> names;
+  std::vector<int64_t> sizes;
+  std::string trace;
 };
 
 template <class Wire>
-void transfer(Wire& wire, Origin& origin) {
-  auto& [reference] = origin;
-  wire(reference);
+void transfer(Wire& wire, SavedVariant& variant) {
+  auto& [condition, names, sizes, trace] = variant;
+  wire(condition, names, sizes, trace);
 }
 
 }  // namespace
@@ -53,9 +56,19 @@ std::string to_bytes(const Kernel& kernel) {
   if (const runtime::Executable& narrow = executable.narrow(); &narrow != &executable)
     saved.narrow = narrow.image().serialize();
   saved.constants = stored(executable.constants());
-  Origin origin;
-  if (kernel.reference()) origin.reference = to_script(*kernel.reference());
-  const std::string body = runtime::encode(saved) + runtime::encode(origin);
+  const auto reference =
+      kernel.reference() ? std::optional(to_script(*kernel.reference())) : std::nullopt;
+  std::vector<SavedVariant> variants;
+  for (const Variant& variant : kernel.variants()) {
+    SavedVariant& each =
+        variants.emplace_back(SavedVariant{variant.condition, {}, {}, variant.trace});
+    for (const auto& [name, size] : variant.sizes) {
+      each.names.push_back(name);
+      each.sizes.push_back(size);
+    }
+  }
+  const std::string body =
+      runtime::encode(saved) + runtime::encode(reference) + runtime::encode(variants);
   return std::string(kMagic) + runtime::encode(std::array{kVersion, runtime::checksum(body)}) +
          body;
 }
@@ -66,29 +79,37 @@ Kernel kernel_from_bytes(std::string_view bytes) {
     fail(ErrorKind::kArgument, "it is not a saved kernel");
   const auto [version, checksum] = runtime::decode<Heading>(bytes.substr(kMagic.size()));
   const std::string_view body = bytes.substr(kMagic.size() + sizeof(Heading));
-  if (version != kVersion && version != kFirstVersion) {
+  if (version < 1 || version > kVersion) {
     fail(ErrorKind::kArgument, "it has version {} of the format, not {}: compile the program again",
          version, kVersion);
   }
   if (checksum != runtime::checksum(body)) fail(ErrorKind::kArgument, "it is damaged or cut short");
 
   Saved saved;
-  Origin origin;
+  std::optional<std::string> reference;
+  std::vector<SavedVariant> saved_variants;
   runtime::WireReader reader(body);
   reader(saved);
-  if (version != kFirstVersion) reader(origin);
+  if (version >= kAddedReference) reader(reference);
+  if (version >= kAddedVariants) reader(saved_variants);
+  std::vector<Variant> variants;
+  for (const auto& [condition, names, sizes, trace] : saved_variants) {
+    variants.push_back({condition, {}, trace});
+    for (size_t i = 0; i < names.size(); ++i) variants.back().sizes[names[i]] = sizes.at(i);
+  }
   saved.target.check_runs_here();
   const runtime::NamedArrays constants = restored(std::move(saved.constants));
   std::function<runtime::Image()> narrow;
   if (!saved.narrow.empty())
     narrow = [image = std::move(saved.narrow)] { return runtime::Image::deserialize(image); };
-  return {parse_module(saved.script),
-          saved.entry,
-          saved.trace,
-          runtime::Executable(runtime::Image::deserialize(saved.image), constants, narrow),
-          saved.target,
-          {},
-          origin.reference ? std::optional(parse_module(*origin.reference)) : std::nullopt};
+  return Kernel{parse_module(saved.script),
+                saved.entry,
+                saved.trace,
+                runtime::Executable(runtime::Image::deserialize(saved.image), constants, narrow),
+                saved.target,
+                {},
+                reference ? std::optional(parse_module(*reference)) : std::nullopt}
+      .with_variants(std::move(variants));
 }
 
 void save(const Kernel& kernel, const std::string& path) { write_file(path, to_bytes(kernel)); }

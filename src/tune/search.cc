@@ -6,6 +6,7 @@
 #include "tilewright/ir/interface.h"
 #include "tilewright/runtime/threads.h"
 #include "tilewright/tune/task.h"
+#include "tilewright/tune/variants.h"
 
 namespace tilewright {
 namespace {
@@ -19,12 +20,7 @@ class Search {
  public:
   Search(const Module& module, const std::vector<std::string>& entries, const TuneOptions& options)
       : options_(options),
-        seconds_(options.seconds.value_or(options.trials ? std::numeric_limits<double>::infinity()
-                                                         : kDefaultSeconds)) {
-    if (options.seconds && !(*options.seconds > 0 && std::isfinite(*options.seconds)))
-      fail(ErrorKind::kArgument, "`seconds` must be a positive number, not {}", *options.seconds);
-    if (options.trials && *options.trials < 1)
-      fail(ErrorKind::kArgument, "`trials` must be at least 1, not {}", *options.trials);
+        seconds_(seconds_for(options).value_or(std::numeric_limits<double>::infinity())) {
     for (const std::string& entry : entries)
       tasks_.push_back(std::make_unique<Task>(module, entry, options, [this] { return report(); }));
   }
@@ -143,6 +139,14 @@ class Search {
 
 }  // namespace
 
+std::optional<double> seconds_for(const TuneOptions& options) {
+  if (options.seconds && !(*options.seconds > 0 && std::isfinite(*options.seconds)))
+    fail(ErrorKind::kArgument, "`seconds` must be a positive number, not {}", *options.seconds);
+  if (options.trials && *options.trials < 1)
+    fail(ErrorKind::kArgument, "`trials` must be at least 1, not {}", *options.trials);
+  return options.seconds || options.trials ? options.seconds : kDefaultSeconds;
+}
+
 Rules rules_named(const std::string& name) {
   if (name != "auto" && name != "tilewright" && name != "tvm")
     fail(ErrorKind::kArgument, R"(`rules` must be "auto", "tilewright" or "tvm", not "{}")", name);
@@ -150,7 +154,7 @@ Rules rules_named(const std::string& name) {
 }
 
 Kernel tune(const Module& module, const TuneOptions& options) {
-  return Search(module, {options.compile.entry}, options).run().begin()->second;
+  return tune_all(module, {options.compile.entry}, options).begin()->second;
 }
 
 Kernel tune(const PrimFunc& func, const TuneOptions& options) {
@@ -166,6 +170,7 @@ std::map<std::string, Kernel> tune_all(const Module& module, std::vector<std::st
     }
   }
   if (entries.empty()) fail(ErrorKind::kArgument, "the module has no public function to tune");
+  if (!options.compile.shapes.empty()) return tune_variants(module, entries, options);
   return Search(module, entries, options).run();
 }
 

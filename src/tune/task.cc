@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tilewright/ir/equal.h"
+#include "tilewright/script/specialize.h"
 #include "tilewright/tune/ceiling.h"
 #include "tilewright/tune/rules/hints.h"
 
@@ -57,7 +58,7 @@ Task::Task(const Module& module, const std::string& entry, const TuneOptions& op
     fail(ErrorKind::kArgument, "cannot tune here: {}", *obstacle);
   const std::vector<std::string>& constants = compiler_->builder.constant_names();
   const PrimFunc& func = module_.functions.at(this->entry());
-  summary_.flops = rules::count_flops(func);
+  summary_.flops = rules::count_flops(specialize(func, rules::typical_sizes(func)));
   const bool schedules = options.space || (options.compile.schedule && !is_scheduled(func));
   const std::string path = options.compile.database.value_or(Database::default_path());
   if (schedules && !path.empty())

@@ -16,7 +16,8 @@ class Grouper : public Groups {
     for (const Param& param : sch.func()->params) {
       if (!param.buffer) continue;
       parameters_.push_back(param.buffer);
-      if (std::ranges::count(constants, std::string(param.buffer->name)) > 0)
+      if (std::ranges::count(constants, std::string(param.buffer->name)) > 0 &&
+          constant_size(param.buffer))
         constants_.push_back(param.buffer);
     }
     for (const BlockRV& block : blocks) {
