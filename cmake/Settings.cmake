@@ -18,6 +18,10 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 # The interpreter rounds after every operation, so the C++ compiler must not fuse any.
 add_compile_options(-ffp-contract=off -fno-semantic-interposition -ffunction-sections)
+# Text is read the same way on every processor.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  add_compile_options(-fsigned-char)
+endif()
 # Cached kernels are keyed by the build id.
 add_link_options(LINKER:--gc-sections LINKER:--build-id=sha1)
 

@@ -54,6 +54,7 @@ Kernel::Kernel(Module module, std::string entry, std::string trace, runtime::Exe
 std::optional<double> Kernel::error(const runtime::NamedArrays& inputs) const {
   if (!reference_) return std::nullopt;
   if (summary_ && inputs.empty()) return summary_->error;
+  target_.check_runs_here();
   Workload workload{.module = reference_for(*reference_, entry_),
                     .entry = entry_,
                     .constants = executable_.constants(),

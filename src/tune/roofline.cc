@@ -70,6 +70,7 @@ Roofline measure_roofline(const Kernel& kernel, const runtime::NamedArrays& inpu
   if (seconds && !(*seconds > 0 && *seconds <= 3600))
     fail(ErrorKind::kArgument, "`seconds` must be above 0 and at most 3600, not {}", *seconds);
   const Target& target = kernel.target();
+  target.check_runs_here();
   if (target.gpu) runtime::cuda::require_timings();
   Workload workload{.module = kernel.module(),
                     .entry = kernel.entry(),

@@ -75,18 +75,21 @@ def test_a_bad_target_is_refused(target, message):
         ("llvm -mcpu=diamondrapids -mattr=+xop", "and this processor does not"),
     ],
 )
-def test_code_for_another_processor_is_not_run(target, reason):
+def test_code_for_another_processor_is_not_run(target, reason, tmp_path):
     kernel = tw.compile(MATMUL, target, constants={"B": np.ones((29, 71), "float32")})
     a, c = np.ones((37, 29), "float32"), np.ones((37, 71), "float32")
     for use in (
         lambda: kernel(a, c),
         lambda: kernel(a),
         lambda: kernel.time(a, c),
+        lambda: tw.compile(MATMUL, target, algebraic=True).error,
         lambda: tw.tune(MATMUL, target, trials=2),
         lambda: tw.Kernel.from_bytes(kernel.to_bytes()),
     ):
         with pytest.raises(tw.ArgumentError, match=reason):
             use()
+    kernel.report(tmp_path / "report.html")
+    assert reason in (tmp_path / "report.html").read_text()
 
 
 def test_an_intrinsic_of_another_processor_is_refused():

@@ -42,9 +42,14 @@ Case draw_case(uint64_t seed) {
 
 /// The host, and the older processors whose code it can run.
 std::vector<Target> runnable_targets() {
-  std::vector<Target> targets{Target::host(), Target::parse("llvm -mcpu=x86-64")};
+  std::vector<Target> targets{Target::host(), Target::parse("llvm -mcpu=generic")};
   if (targets[0].has_feature("avx2")) targets.push_back(Target::parse("llvm -mcpu=haswell"));
   return targets;
+}
+
+std::vector<Target> arm_targets() {
+  return {Target::parse("llvm -mtriple=aarch64-linux-gnu"),
+          Target::parse("llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-v1")};
 }
 
 /// What to print if the process dies.
@@ -52,7 +57,8 @@ std::string crash_note;
 
 class Runner {
  public:
-  explicit Runner(std::vector<Target> targets) : targets_(std::move(targets)) {}
+  Runner(std::vector<Target> targets, std::vector<std::string> emulator)
+      : targets_(std::move(targets)), emulator_(std::move(emulator)) {}
 
   /// Returns false, having printed a small reproducer, if something is wrong.
   bool run(Case test) {
@@ -144,7 +150,7 @@ class Runner {
     };
     try {
       crash_note = describe("scheduling crashed or hung");
-      const Oracle oracle(program, test.seed, target.gpu.has_value());
+      const Oracle oracle(program, test.seed, target.gpu.has_value(), emulator_);
       sch = test.uses_rules ? by_rules(oracle.module(), target, test.seed)
                             : Schedule(oracle.module(), test.seed);
       sch->verify_each_step(true);
@@ -160,6 +166,7 @@ class Runner {
   }
 
   std::vector<Target> targets_;
+  std::vector<std::string> emulator_;
   Counts counts_;
 };
 
@@ -184,6 +191,7 @@ int main(int argc, char** argv) {
   unsigned hang_seconds = 60;
   bool skips_rules = false;
   bool uses_cuda = false;
+  std::vector<std::string> emulator;
   CLI::App app("Checks random schedules of random programs.");
   app.add_option("--seed", first, "The first schedule's seed. The others follow it");
   app.add_option("--count", count, "How many random schedules to check");
@@ -193,9 +201,14 @@ int main(int argc, char** argv) {
   app.add_option("--hang-seconds", hang_seconds, "Give up on a schedule that takes this long");
   app.add_flag("--no-rules", skips_rules, "Leave out the automatic scheduler");
   app.add_flag("--cuda", uses_cuda, "Bind loops to threads, and run on a device or the simulator");
+  app.add_option("emulator", emulator, "After --: a command that calls code for AArch64")
+      ->excludes("--cuda");
   CLI11_PARSE(app, argc, argv);
 
-  Runner runner(uses_cuda ? std::vector{Target::parse("cuda")} : runnable_targets());
+  Runner runner(uses_cuda          ? std::vector{Target::parse("cuda")}
+                : emulator.empty() ? runnable_targets()
+                                   : arm_targets(),
+                emulator);
   register_intrinsics();
   report_crashes();
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);

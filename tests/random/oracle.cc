@@ -10,6 +10,7 @@
 #include "tilewright/ir/visit.h"
 #include "tilewright/script/parse.h"
 #include "tilewright/script/print.h"
+#include "tilewright/support/files.h"
 #include "tilewright/tune/compile.h"
 
 namespace tilewright::random {
@@ -33,8 +34,10 @@ void require_equal(const Module& a, const Module& b, std::string_view what) {
 
 }  // namespace
 
-Oracle::Oracle(const Program& program, uint64_t seed, bool is_for_gpu)
+Oracle::Oracle(const Program& program, uint64_t seed, bool is_for_gpu,
+               std::vector<std::string> emulator)
     : guard_(seed % 4 == 0 || !is_for_gpu ? 67 : 64),
+      emulator_(std::move(emulator)),
       module_(parse_module(program.text)),
       operands_(program.operands) {
   Dice dice(seed);
@@ -68,6 +71,30 @@ Oracle::Arrays Oracle::run(FunctionRef<void(std::span<const runtime::Argument>)>
   f(arguments);
   for (runtime::Array& array : arrays) array = array.on(runtime::kHost);
   return arrays;
+}
+
+void Oracle::emulate(const runtime::Image& image,
+                     std::span<const runtime::Argument> arguments) const {
+  std::vector<runtime::Slot> slots(image.signature.slot_count());
+  runtime::bind_arguments(image.signature, arguments, slots.data());
+  const TemporaryFolder folder;
+  const auto path_of = [&](size_t i) { return folder / std::to_string(i); };
+  std::vector<std::string> words = emulator_;
+  write_file(words.emplace_back(folder / "code"), image.object);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (i >= operands_.size()) {
+      words.push_back(std::to_string(slots[i].integer));
+      continue;
+    }
+    const int64_t bytes = runtime::Layout{operands_[i].dtype, operands_[i].shape}.bytes();
+    write_file(words.emplace_back(path_of(i)),
+               {static_cast<char*>(slots[i].pointer), static_cast<size_t>(bytes)});
+  }
+  const std::optional<ProgramOutput> output = run_program(words);
+  if (!output || !output->succeeded)
+    fail(ErrorKind::kInternal, "the emulator failed: {}", output ? output->text : "it is missing");
+  for (size_t i = 0; i < operands_.size(); ++i)
+    std::ranges::copy(read_file(path_of(i)), static_cast<char*>(slots[i].pointer));
 }
 
 void Oracle::compare(const Arrays& actual, std::string_view who) const {
@@ -110,7 +137,13 @@ bool Oracle::check(const Schedule& sch, const Target& target, bool must_compile)
     return false;
   }
   try {
-    compare(run([&](auto arguments) { kernel->executable().call(arguments); },
+    compare(run(
+                [&](auto arguments) {
+                  if (emulator_.empty())
+                    kernel->executable().call(arguments);
+                  else
+                    emulate(kernel->executable().image(), arguments);
+                },
                 target.gpu ? DLDevice{kDLCUDA, 0} : runtime::kHost),
             "the kernel");
   } catch (const Error& error) {

@@ -5,7 +5,7 @@
 
 #include "programs.h"
 #include "tilewright/codegen/target.h"
-#include "tilewright/runtime/array.h"
+#include "tilewright/runtime/executable.h"
 #include "tilewright/schedule/schedule.h"
 
 namespace tilewright::random {
@@ -13,7 +13,8 @@ namespace tilewright::random {
 class Oracle {
  public:
   /// Draws inputs, and interprets the program on them.
-  Oracle(const Program& program, uint64_t seed, bool is_for_gpu);
+  /// `emulator` is the command that calls code for another processor: tests/python/emulated.cpp.
+  Oracle(const Program& program, uint64_t seed, bool is_for_gpu, std::vector<std::string> emulator);
 
   const Module& module() const { return module_; }
 
@@ -29,10 +30,12 @@ class Oracle {
   /// Calls `f` on fresh operands that lie between guard zones, and returns them with the zones.
   Arrays run(FunctionRef<void(std::span<const runtime::Argument>)> f,
              DLDevice device = runtime::kHost) const;
+  void emulate(const runtime::Image& image, std::span<const runtime::Argument> arguments) const;
   void compare(const Arrays& actual, std::string_view who) const;
 
   /// In elements. An odd number leaves an operand no more than its natural alignment.
   int64_t guard_;
+  std::vector<std::string> emulator_;
   Module module_;
   std::vector<Operand> operands_;
   Arrays initial_;

@@ -28,7 +28,7 @@ class Author : Writer {
           {&Author::elementwise, &Author::elementwise, &Author::elementwise, &Author::pad,
            &Author::stencil, &Author::window, &Author::rearrange, &Author::reduce, &Author::reduce,
            &Author::contract, &Author::contract, &Author::update, &Author::recur, &Author::nested,
-           &Author::narrow_product, &Author::convolve});
+           &Author::narrow_product, &Author::convolve, &Author::softmax});
       Tensor& source = dice_.percent(75) ? tensors_.back() : tensors_[dice_.below(tensors_.size())];
       const bool is_tame = source.bound < 1e11 && size_of(source.shape) < 4 * kMaxElements;
       is_plain_ = dice_.percent(plain_percent_);
@@ -241,6 +241,30 @@ class Author : Writer {
     const Texts v = axis_names(out.shape.size());
     const std::string bias = read(input(out.dtype, {out.shape.back()}), {v.back()}, out);
     assign(add(out.dtype, out.shape, out.bound), read(out, v, out) + " + " + bias);
+  }
+
+  /// The weighted sum of a softmax so steep that each exponential is exactly 0 or 1.
+  void softmax(Tensor& x) {
+    if (x.shape.empty() || x.shape.back().value == 0 || x.bound > 1e4) return;
+    const Shape rows(x.shape.begin(), x.shape.end() - 1);
+    const Texts v = axis_names(x.shape.size());
+    const Tensor& peak = add(kFloat32, rows, 1e11);  // Too large for any other stage.
+    const std::string score = read(x, v, peak) + " * " + number(kFloat32, 1024);
+    Stage highest{.spatial = rows, .reduced = {x.shape.back()}};
+    Stage total = highest;
+    accumulate(highest, peak, "max", score);
+    emit(highest);
+    tensors_.back().is_read = true;
+    std::string power = fmt::format("T.exp({} - {})", score, at(peak, axis_names(rows.size())));
+    if (dice_.percent(50)) {
+      Tensor& powers = add(kFloat32, x.shape, 1);
+      assign(powers, power);
+      power = read(powers, v, powers);
+    }
+    const std::string weight = read(input(kFloat32, total.reduced), {v.back()}, peak);
+    const double bound = static_cast<double>(x.shape.back().value * kInputBound);
+    accumulate(total, add(kFloat32, rows, bound), "sum", power + " * " + weight);
+    emit(total);
   }
 
   /// Clamps to a type that dot-product instructions take, and multiplies in it.

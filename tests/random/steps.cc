@@ -72,6 +72,21 @@ void narrow_sum(Player& p) {
   p.dice.percent(50) ? p("widen_sum", {block}) : p("unsign_factor", {block, p.read(block)});
 }
 
+/// Brings the last loop of some neighbouring blocks, or its tiles, to the front of each.
+void merge_online(Player& p) {
+  const Value size = p.dice.percent(50) ? p.factor() : Value();
+  Loops fronts;
+  for (const BlockRV& block : p.run_of(p.children(p.root()), 2)) {
+    Loops loops = p.loops(block);
+    if (loops.empty()) throw NoLuck();
+    if (!size.is_none()) loops.back() = p.tile(loops.back(), size)[0];
+    std::ranges::rotate(loops, loops.end() - 1);
+    if (loops.size() > 1) p("reorder", {loops});
+    fronts.push_back(loops[0]);
+  }
+  p("merge_online", {fronts});
+}
+
 /// Hiding a read is harmless if nothing writes the buffer.
 void hide_access(Player& p) {
   const BlockRV block = p.block();
@@ -118,6 +133,7 @@ std::vector<Move> make_moves() {
   add(4, rolling_buffer);
   add(3, transform_layout);
   add(4, narrow_sum);
+  add(3, merge_online);
   add(1, hide_access);
   add(1, annotate_access);
   TW_MOVE(4, "fuse", p.run_of(p.loops(b), 2), p.flag());
@@ -144,7 +160,7 @@ std::vector<Move> make_moves() {
   TW_MOVE(2, "blockize", p.dice.percent(80) ? Value(p.loop(b)) : p.run_of(p.children(p.loop(b)), 1),
           p.flag());
   TW_MOVE(2, "decompose_padding", b, p.loop(b));
-  TW_MOVE(2, "fuse_reduction_epilogue", b, p.consumer(b));
+  TW_MOVE(4, "fuse_reduction_epilogue", b, p.consumer(b));
   TW_MOVE(7, "compute_at", b, p.loop(p.consumer(b)), p.flag(), p.dice.pick({-1, -1, -2, 0}), true);
   TW_MOVE(6, "reverse_compute_at", b, p.loop(p.producer(b)), p.flag(), p.dice.pick({-1, -1, -2}),
           true);
