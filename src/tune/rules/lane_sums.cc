@@ -127,16 +127,20 @@ void apply(Schedule& sch, const Group& group, const LanePlan& plan, const Target
 /// Runs every member for a few rows at a time, under the first `depth` loops of the last one.
 void apply_chain(Schedule& sch, const std::vector<Member>& members, size_t depth,
                  const LanePlan& plan, const Target& target) {
-  Blocks blocks;
-  for (const Member& member : members) {
-    if (member.nest.is_reduction())
-      blocks.push_back(keep_partial_sums(sch, member.nest, plan.vectors, target));
-    blocks.push_back(member.block);
-  }
   Loops outer;
   for (size_t axis = 0; axis < depth; ++axis) outer.push_back(members.back().nest.axes[axis].loop);
   outer.back() = (*sch.split(outer.back(), {std::nullopt, plan.rows}))[0];
-  for (size_t i = blocks.size() - 1; i-- > 0;) *sch.compute_at(blocks[i], outer.back());
+  for (size_t i = members.size() - 1; i-- > 0;) *sch.compute_at(members[i].block, outer.back());
+  // Partial sums come second: those of a ragged row have a guard, with which they could not move.
+  Blocks blocks;
+  for (const Member& member : members) {
+    if (member.nest.is_reduction()) {
+      const auto moved = Nest::of(sch, member.block, loops_inside(sch, member.block, outer.back()));
+      if (!moved || !dense_reduction(*moved, target)) throw Refusal("a row is not dense", {});
+      blocks.push_back(keep_partial_sums(sch, *moved, plan.vectors, target));
+    }
+    blocks.push_back(member.block);
+  }
   mark_parallel(sch, outer, plan.threads);
   for (const BlockRV& block : blocks) {
     const Loops own = loops_inside(sch, block, outer.back());
