@@ -10,6 +10,8 @@ using arith::Sum;
 
 /// How often one top-level loop nest may be copied. Past that, guards stay as masks and branches.
 constexpr int kMaxCopies = 24;
+/// A tile of more vectors than this has a mask on each at a symbolic edge.
+constexpr int64_t kMaxEdgeVectors = 8;
 
 bool is_tile_loop(const For& loop) {
   return (loop.kind == LoopKind::kUnrolled || loop.kind == LoopKind::kVectorized) &&
@@ -21,7 +23,8 @@ class EdgeFinder : public Visitor {
  public:
   explicit EdgeFinder(Analyzer& analyzer) : outside_(analyzer), inside_(analyzer) {}
 
-  /// An undecided condition: that the guard holds in all of a tile, or else in any of it.
+  /// An undecided condition: that the guard holds in all of a tile, or else in any of it, or else
+  /// in any of its last vector. So only one vector needs a mask, even where the edge is symbolic.
   Expr find(const Stmt& stmt) {
     visit(stmt);
     return edge_;
@@ -34,6 +37,7 @@ class EdgeFinder : public Visitor {
     if (const auto* loop = stmt.as<For>()) {
       inner_.insert(loop->var);
       inside_.bind(*loop);
+      if (loop->kind == LoopKind::kVectorized) lanes_.insert(loop->var);
       if (is_tile_loop(*loop))
         tile_[loop->var] = {*as_int(loop->min), *as_int(loop->min) + *as_int(loop->extent) - 1};
     } else if (const auto* let = stmt.as<Let>()) {
@@ -50,8 +54,10 @@ class EdgeFinder : public Visitor {
     if (!slack) return;
     Sum outer{{}, slack->constant};
     arith::Interval spread{0, 0};
+    int64_t vector = 0;  // The fall of the slack along one.
     for (const arith::Term& term : slack->terms) {
       if (const Var var = term.variable(); var && tile_.contains(var)) {
+        if (lanes_.contains(var)) vector = -term.scale * (tile_[var].hi - tile_[var].lo + 1);
         spread = spread + tile_[var] * arith::Interval{term.scale, term.scale};
       } else if (uses_any(term.base, inner_)) {
         return;
@@ -60,7 +66,11 @@ class EdgeFinder : public Visitor {
       }
     }
     if (spread.is_point() || outer.is_constant()) return;
-    for (const int64_t offset : {spread.lo, spread.hi}) {
+    std::vector offsets{spread.lo, spread.hi};
+    const int64_t vectors = vector > 1 ? (spread.hi - spread.lo) / vector : 0;
+    for (int64_t i = vectors; i > 0 && vectors < kMaxEdgeVectors; --i)
+      offsets.push_back(spread.hi - i * vector);
+    for (const int64_t offset : offsets) {
       const Expr condition = outside_.simplify(ge(outside_.expr(outer, kInt64) + offset, 0));
       if (!as_int(condition) && outside_.is_exact(condition)) {
         edge_ = condition;
@@ -72,6 +82,7 @@ class EdgeFinder : public Visitor {
   Analyzer& outside_;
   Analyzer inside_;  // It also knows the loops under the statement.
   VarSet inner_;
+  VarSet lanes_;
   std::unordered_map<Var, arith::Interval> tile_;
   Expr edge_;
 };
@@ -116,17 +127,19 @@ class Peeler : public ScopedMutator {
     return If{edge, whole, version(logical_not(edge), clone(body))};
   }
 
-  /// Replaces a branch on `var < bound` by two loops, so that the main one has no test in it.
-  static Stmt partition(const For& loop, const Stmt& body) {
+  /// Replaces a branch on an upper bound of its variable by two loops, so that the main one has no
+  /// test in it.
+  Stmt partition(const For& loop, const Stmt& body) {
     const auto* branch = body.as<If>();
-    const Binary* test =
-        branch && branch->else_case ? as_binary(branch->condition, BinaryOp::kLt) : nullptr;
-    if (!test || loop.kind != LoopKind::kSerial || !test->a.is(loop.var) ||
-        uses(test->b, loop.var) || test->b.reads_memory() || contains<Jump>(body)) {
+    const std::optional<Sum> slack =
+        branch && branch->else_case ? slack_of(analyzer_, branch->condition) : std::nullopt;
+    const int64_t scale = slack ? slack->scale_of(loop.var) : 0;
+    if (scale >= 0 || loop.kind != LoopKind::kSerial || contains<Jump>(body))
       return with_body(loop, body);
-    }
+    const Expr room = analyzer_.expr(Sum(*slack).add(arith::Term{loop.var}, -scale), kInt64);
+    if (uses(room, loop.var)) return with_body(loop, body);
     const Expr end = loop.min + loop.extent;
-    const Expr middle = maximum(loop.min, minimum(test->b, end));
+    const Expr middle = maximum(loop.min, minimum(floordiv(room, -scale) + 1, end));
     const Var rest(loop.var.name(), kInt64);
     return seq(
         {For{loop.var, loop.min, middle - loop.min, branch->then_case},

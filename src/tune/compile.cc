@@ -1,5 +1,7 @@
 #include "tilewright/tune/compile.h"
 
+#include <future>
+
 #include "tilewright/ir/interface.h"
 #include "tilewright/tune/build.h"
 #include "tilewright/tune/kernel_cache.h"
@@ -53,9 +55,14 @@ std::string guess_for(const Module& module, const Builder& builder, const Compil
 Kernel compile_variants(const Module& program, const CompileOptions& options) {
   check_ranges(program, {options.entry}, options.shapes);
   const Variants variants(program, options);
-  std::vector<Kernel> kernels;
+  // A GPU's kernels may be tried on the device that is current in this thread.
+  const std::launch when = options.target.gpu ? std::launch::deferred : std::launch::async;
+  std::vector<std::future<Kernel>> pending;
   for (size_t i = 0; i < variants.size(); ++i)
-    kernels.push_back(compile(variants.program(i), variants.options()));
+    pending.push_back(
+        std::async(when, [&, i] { return compile(variants.program(i), variants.options()); }));
+  std::vector<Kernel> kernels;
+  for (std::future<Kernel>& kernel : pending) kernels.push_back(kernel.get());
   return variants.join(kernels);
 }
 

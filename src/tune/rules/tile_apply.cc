@@ -62,10 +62,18 @@ class Tiler {
     return *sch_.cache_read(block_, static_cast<int>(read - reads.begin()), "global", {block_});
   }
 
+  /// The tasks along an axis, and the steps of each. One that has all of it does so at any size.
+  Value::List task_factors(size_t axis, int64_t steps, int64_t step) const {
+    if (nest_.axes[axis].is_symbolic && steps * step >= nest_.axes[axis].extent)
+      return {1, std::nullopt};
+    return {std::nullopt, steps};
+  }
+
   void tile_loops() {
     const auto loop_of = [&](size_t axis) { return nest_.axes[axis].loop; };
-    const Loops columns = *sch_.split(
-        loop_of(axes_.column), {std::nullopt, plan_.task_panels, shape_.vectors, axes_.lanes});
+    Value::List across = task_factors(axes_.column, plan_.task_panels, shape_.width());
+    across.insert(across.end(), {shape_.vectors, axes_.lanes});
+    const Loops columns = *sch_.split(loop_of(axes_.column), across);
     panels_ = columns[1];
     for (const Axis& axis : nest_.axes) {
       if (axis.extent == 1) (axis.is_reduction ? reduction_ : tasks_).push_back(axis.loop);
@@ -75,7 +83,8 @@ class Tiler {
     for (size_t i = 0; i < axes_.rows.size(); ++i) {
       const bool is_tiled = axes_.rows[i] == axes_.row;
       Value::List factors{std::nullopt};
-      if (i == plan_.cut) factors.emplace_back(plan_.task_rows);
+      if (i == plan_.cut)
+        factors = task_factors(axes_.rows[i], plan_.task_rows, is_tiled ? shape_.rows : 1);
       if (is_tiled) factors.emplace_back(shape_.rows);
       const Loops parts = factors.size() > 1 ? *sch_.split(loop_of(axes_.rows[i]), factors)
                                              : Loops{loop_of(axes_.rows[i])};

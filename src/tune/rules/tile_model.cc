@@ -168,7 +168,11 @@ class Estimate {
       largest = std::max(largest, work_before(std::floor(tasks_ * (thread + 1) / threads_)) -
                                       work_before(std::floor(tasks_ * thread / threads_)));
     }
-    return largest;
+    // At other sizes, the tasks will not come out even.
+    const bool is_open = threads_ > 1 && std::ranges::any_of(outer_, [&](const Loop& loop) {
+                           return loop.trips > 1 && nest_.axes[loop.axis].is_symbolic;
+                         });
+    return std::min(largest + (is_open ? 0.5 / tasks_ : 0), 1.0);
   }
 
   /// The lines of output that a thread shares with another. Callers' arrays seldom start at a line,
@@ -361,6 +365,8 @@ double step_cycles(const Contraction& contraction, const TileShape& shape, bool 
                   tile_step(contraction, shape, real(height), real(width), is_packed);
     }
   }
+  // Other sizes will leave half of the last vector idle.
+  if (all[axes.column].is_symbolic) cycles *= 1 + 0.5 / real(vectors);
   for (const size_t axis : axes.rows) cycles *= axis == axes.row ? 1 : real(all[axis].extent);
   return cycles;
 }

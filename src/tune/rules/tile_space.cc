@@ -239,7 +239,7 @@ void find_shapes(Space& space) {
 
 /// Ways to divide `count` steps among tasks: singly, in small groups, by thread, and not at all.
 std::set<int64_t> group_sizes(int64_t count, bool is_symbolic, int threads, int64_t small) {
-  if (is_symbolic) return {1, small};
+  if (is_symbolic) return {1, std::min(small, count), count};
   return {1, ceil_div(count, ceil_div(count, small * threads) * threads), ceil_div(count, threads),
           count};
 }
