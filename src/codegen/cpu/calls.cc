@@ -116,9 +116,8 @@ Emitter::Value* Emitter::emit_maths(Op op, llvm::ArrayRef<Value*> args) {
   llvm::Type* type = x->getType();
   if (const llvm::Intrinsic::ID id = intrinsic_for(op))
     return builder_.CreateIntrinsic(id, {type}, args);
-  if (Value* inlined =
-          type->getScalarType()->isFloatTy() ? inline_maths(builder_, target_, op, x) : nullptr)
-    return inlined;
+  const auto exactly = [&] { return call_libm(info(op).name, args); };
+  if (Value* inlined = inline_maths(builder_, target_, op, args, exactly)) return inlined;
   Value* one = llvm::ConstantFP::get(type, 1);
   switch (op) {
     case Op::kRsqrt: return builder_.CreateFDiv(one, emit_maths(Op::kSqrt, {x}));
@@ -133,7 +132,7 @@ Emitter::Value* Emitter::emit_maths(Op op, llvm::ArrayRef<Value*> args) {
       return builder_.CreateFCmpOEQ(emit_maths(Op::kAbs, {x}), llvm::ConstantFP::getInfinity(type));
     case Op::kIsFinite:
       return builder_.CreateFCmpOLT(emit_maths(Op::kAbs, {x}), llvm::ConstantFP::getInfinity(type));
-    default: return call_libm(info(op).name, args);
+    default: return exactly();
   }
 }
 

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "tilewright/codegen/cpu/emitter.h"
+#include "tilewright/codegen/cpu/maths.h"
 #include "tilewright/ir/build.h"
 
 namespace tilewright::cpu {
@@ -179,8 +180,8 @@ Emitter::Value* Emitter::float_binary(BinaryOp op, Value* a, Value* b, DType dty
       return builder_.CreateSelect(builder_.CreateAnd(builder_.CreateFCmpUNE(rest, zero), differs),
                                    builder_.CreateFAdd(rest, b), rest);
     }
-    case BinaryOp::kMin: return builder_.CreateMinimum(a, b);
-    case BinaryOp::kMax: return builder_.CreateMaximum(a, b);
+    case BinaryOp::kMin:
+    case BinaryOp::kMax: return extremum(builder_, target_, op == BinaryOp::kMax, a, b);
     default:
       TW_ASSERT(is_comparison(op));
       return builder_.CreateFCmp(kFloatTests[test_position(op)], a, b);

@@ -1,4 +1,4 @@
-// float32 functions as inline code, which works on whole vectors.
+// Maths functions as inline code, which works on whole vectors.
 #pragma once
 
 #include <llvm/IR/IRBuilder.h>
@@ -8,7 +8,14 @@
 
 namespace tilewright::cpu {
 
-/// `op` of a float32 or a vector of them. Null if `op` has no inline form.
-llvm::Value* inline_maths(llvm::IRBuilder<>& builder, const Target& target, Op op, llvm::Value* x);
+/// `op` of floats or vectors of them, or null if it has no inline form. `exactly` calls the C
+/// library, for arguments too large for that form.
+llvm::Value* inline_maths(llvm::IRBuilder<>& builder, const Target& target, Op op,
+                          llvm::ArrayRef<llvm::Value*> args,
+                          llvm::function_ref<llvm::Value*()> exactly);
+
+/// The greater or the lesser, with -0 below 0. It is NaN if either is.
+llvm::Value* extremum(llvm::IRBuilder<>& builder, const Target& target, bool is_max, llvm::Value* a,
+                      llvm::Value* b);
 
 }  // namespace tilewright::cpu
