@@ -75,20 +75,24 @@ bool continues(const Step& first, const Step& next, int64_t distance) {
          std::ranges::equal(first.factors, next.factors, follows);
 }
 
-/// All of each lane's numbers, as one word for each lane.
-Expr words_of(const Factor& factor, int lanes) {
+/// Each lane's first `terms` numbers, as one word for each lane. The rest of the word is zero.
+Expr words_of(const Factor& factor, int lanes, int terms) {
   const Load& read = *factor.read;
   const int count = 32 / factor.dtype().bits;
-  const Expr one = constant(kInt64, 1);
   const auto* line = read.indices[0].as<Ramp>();
-  if (!line)
-    return broadcast(reinterpret(kUInt32, load(read.buffer, {ramp(read.indices[0], one, count)})),
-                     lanes);
-  std::vector<int64_t> owners(static_cast<size_t>(lanes) * count);
-  for (size_t i = 0; i < owners.size(); ++i) owners[i] = static_cast<int64_t>(i) / count;
-  const Expr mask = read.predicate ? shuffle({read.predicate}, std::move(owners)) : Expr();
-  return reinterpret(kUInt32.with_lanes(lanes),
-                     load(read.buffer, {ramp(line->base, one, lanes * count)}, mask));
+  const int length = line ? lanes * count : count;
+  Expr mask;
+  if (terms < count) mask = lt(floormod(ramp(integer(0), integer(1), length), count), terms);
+  if (read.predicate) {
+    std::vector<int64_t> owners(length);
+    for (int i = 0; i < length; ++i) owners[i] = i / count;
+    mask = logical_and(mask, shuffle({read.predicate}, std::move(owners)));
+  }
+  const Expr first = line ? line->base : read.indices[0];
+  const Expr words =
+      reinterpret(kUInt32.with_lanes(length / count),
+                  load(read.buffer, {ramp(first, constant(kInt64, 1), length)}, mask));
+  return line ? words : broadcast(words, lanes);
 }
 
 }  // namespace
@@ -99,28 +103,37 @@ Stmt use_dot_products(const Stmt& body, const std::vector<DotProduct>& available
     const auto* sequence = stmt.as<Seq>();
     if (!sequence) return stmt;
     std::vector<Stmt> stmts;
+    bool is_changed = false;
     for (std::span<const Stmt> rest = sequence->stmts; !rest.empty();) {
       const std::optional<Step> first = as_step(rest[0], available);
       const size_t count = first ? 32 / first->factors[0].dtype().bits : 1;
-      bool is_whole = first && rest.size() >= count;
-      for (size_t i = 1; i < count && is_whole; ++i) {
-        const std::optional<Step> next = as_step(rest[i], available);
-        is_whole = next && continues(*first, *next, static_cast<int64_t>(i));
+      size_t terms = 1;
+      for (; terms < std::min(count, rest.size()); ++terms) {
+        const std::optional<Step> next = as_step(rest[terms], available);
+        if (!next || !continues(*first, *next, static_cast<int64_t>(terms))) break;
       }
+      // The last few bytes of a sum are worth an instruction too, and integers do not round.
+      const auto is_spread = [](const Factor& it) { return it.read->indices[0].as<Ramp>(); };
+      const bool is_used =
+          first && (terms == count || (!first->running.dtype().is_float() &&
+                                       std::ranges::any_of(first->factors, is_spread)));
       stmts.push_back(rest[0]);
-      rest = rest.subspan(is_whole ? count : 1);
-      if (!is_whole) continue;
+      rest = rest.subspan(is_used ? terms : 1);
+      if (!is_used) continue;
+      is_changed = true;
       Store write = *first->write;
       const DType dtype = write.value.dtype();
       const auto& [a, b] = first->factors;
-      write.value = {dtype,
-                     Call{Op::kIntrinsic,
-                          {first->running, words_of(a, dtype.lanes), words_of(b, dtype.lanes),
-                           constant(a.dtype(), 0), constant(b.dtype(), 0)},
-                          kDotProduct}};
+      const auto words = [&](const Factor& it) {
+        return words_of(it, dtype.lanes, static_cast<int>(terms));
+      };
+      write.value = {dtype, Call{Op::kIntrinsic,
+                                 {first->running, words(a), words(b), constant(a.dtype(), 0),
+                                  constant(b.dtype(), 0)},
+                                 kDotProduct}};
       stmts.back() = std::move(write);
     }
-    return stmts.size() == sequence->stmts.size() ? stmt : seq(std::move(stmts));
+    return is_changed ? seq(std::move(stmts)) : stmt;
   });
 }
 

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "tilewright/ir/build.h"
+#include "tilewright/lower/lower.h"
 #include "tilewright/lower/passes.h"
 
 namespace tilewright::passes {
@@ -52,15 +53,31 @@ Stmt split(const For& whole, int64_t inner_extent, LoopKind outer_kind) {
   return loop(outer, ceildiv(whole.extent, size), loop(inner, size, body, whole.kind), outer_kind);
 }
 
+/// The lanes of the widest data that the loop moves. Narrow floats are computed as float32.
+int64_t natural_lanes(const For& loop, int vector_bits) {
+  int bits = 8;
+  const auto see = [&](DType dtype) {
+    bits = std::max<int>({bits, dtype.bits, dtype.is_float() ? 32 : 0});
+  };
+  for_each<Store>(loop.body, [&](const Store& store) {
+    see(store.buffer->dtype);
+    for_each<Load>(store.value, [&](const Load& load) {
+      if (load.buffer->dtype.is_float()) see(load.buffer->dtype);
+    });
+  });
+  return vector_bits / bits;
+}
+
 class Unfuser : public ScopedMutator {
  public:
+  Unfuser(Analyzer& analyzer, int vector_bits)
+      : ScopedMutator(analyzer), vector_bits_(vector_bits) {}
   using ScopedMutator::mutate;
-  using ScopedMutator::ScopedMutator;
 
   Stmt mutate(const Stmt& stmt) override {
     const auto* loop = stmt.as<For>();
     const int64_t radix = loop ? radix_of(*loop) : 0;
-    if (radix == 0) return ScopedMutator::mutate(stmt);
+    if (radix == 0 || suits_shuffles(*loop, radix)) return ScopedMutator::mutate(stmt);
     const LoopKind outer = loop->kind == LoopKind::kVectorized ? LoopKind::kSerial : loop->kind;
     return mutate(simplify(analyzer_, split(*loop, radix, outer)));
   }
@@ -77,22 +94,25 @@ class Unfuser : public ScopedMutator {
     });
     return radix != 0 && contains<Jump>(loop.body) ? 0 : radix;
   }
-};
 
-/// The lanes of the widest data that the loop moves. Narrow floats are computed as float32.
-int64_t natural_lanes(const For& loop, int vector_bits) {
-  int bits = 8;
-  const auto see = [&](DType dtype) {
-    bits = std::max<int>({bits, dtype.bits, dtype.is_float() ? 32 : 0});
-  };
-  for_each<Store>(loop.body, [&](const Store& store) {
-    see(store.buffer->dtype);
-    for_each<Load>(store.value, [&](const Load& load) {
-      if (load.buffer->dtype.is_float()) see(load.buffer->dtype);
-    });
-  });
-  return vector_bits / bits;
-}
+  /// Whether a vector holds several runs of `radix` steps, which lie close together in each buffer.
+  bool suits_shuffles(const For& loop, int64_t radix) {
+    const int64_t lanes = natural_lanes(loop, vector_bits_);
+    if (loop.kind != LoopKind::kVectorized || lanes <= radix || lanes % radix != 0) return false;
+    bool is_close = true;
+    const auto see = [&](const auto& access) {
+      const Expr& index = access.indices[0];
+      const std::optional<int64_t> step =
+          as_int(analyzer_.simplify(substitute(index, {{loop.var, loop.var + radix}}) - index));
+      is_close = is_close && step && std::abs(*step) <= kMaxShuffledVectors * radix;
+    };
+    for_each<Load>(loop.body, see);
+    for_each<Store>(loop.body, see);
+    return is_close;
+  }
+
+  int vector_bits_;
+};
 
 }  // namespace
 
@@ -100,7 +120,9 @@ Stmt serialize_unsafe_loops(Analyzer& analyzer, const Stmt& body) {
   return Serializer(analyzer).mutate(body);
 }
 
-Stmt unfuse_loops(Analyzer& analyzer, const Stmt& body) { return Unfuser(analyzer).mutate(body); }
+Stmt unfuse_loops(Analyzer& analyzer, const Stmt& body, int vector_bits) {
+  return Unfuser(analyzer, vector_bits).mutate(body);
+}
 
 Stmt fit_vector_loops(const Stmt& body, int vector_bits) {
   return rewrite(body, [&](const Stmt& stmt) -> Stmt {

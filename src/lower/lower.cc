@@ -20,13 +20,14 @@ Stmt lower_loops(Analyzer& analyzer, Stmt body, const LowerOptions& options) {
   body = flatten_buffers(body);
   body = skip_padding(body);
   body = simplify(analyzer, body);  // Flat indices put the digits of fused loops back together.
-  body = unfuse_loops(analyzer, body);
+  body = unfuse_loops(analyzer, body, options.vector_bits);
   body = fit_vector_loops(body, options.vector_bits);
   body = share_guards(analyzer, body);
   body = peel_edges(analyzer, body);
   body = unroll_loops(body);
   body = simplify(analyzer, body);  // The masks of edge tiles become constants.
-  body = vectorize_loops(analyzer, body);
+  body = vectorize_loops(analyzer, body, /*speculates=*/true);
+  body = find_lane_patterns(analyzer, body);
   body = promote_registers(analyzer, body);
   body = transpose_tiles(body);
   body = use_dot_products(body, options.dot_products);

@@ -13,6 +13,9 @@
 
 namespace tilewright {
 
+/// Lanes within this many vectors' lengths are quicker to reach all at once, and to rearrange.
+inline constexpr int64_t kMaxShuffledVectors = 4;
+
 struct LowerOptions {
   int vector_bits = 128;
   /// The parameters that are bound ahead of the calls.

@@ -53,8 +53,9 @@ Stmt simplify(Analyzer& analyzer, const Stmt& body);
 /// not for a GPU, where a barrier may have to come between them.
 Stmt share_guards(Analyzer& analyzer, const Stmt& body);
 
-/// Splits a loop whose variable is only taken apart again by `//` and `%`.
-Stmt unfuse_loops(Analyzer& analyzer, const Stmt& body);
+/// Splits a loop whose variable is only taken apart again by `//` and `%`. A vector loop stays
+/// whole if shuffles can bring its elements together.
+Stmt unfuse_loops(Analyzer& analyzer, const Stmt& body, int vector_bits);
 
 /// Splits or pads each vectorised loop to a length that the vector unit has.
 Stmt fit_vector_loops(const Stmt& body, int vector_bits);
@@ -66,8 +67,13 @@ Stmt peel_edges(Analyzer& analyzer, const Stmt& body);
 Stmt unroll_loops(const Stmt& body);
 
 /// Turns vectorised loops into vector operations, with masks for their guards. A loop that holds
-/// something with no vector form becomes serial.
-Stmt vectorize_loops(Analyzer& analyzer, const Stmt& body);
+/// something with no vector form becomes serial. If it `speculates`, a load that is surely in
+/// bounds does not wait for a mask that depends on data.
+Stmt vectorize_loops(Analyzer& analyzer, const Stmt& body, bool speculates = false);
+
+/// Writes an index whose lanes are fixed distances apart, as those of `i // 4 * 4` may be, as a
+/// broadcast plus constants. Such a test, like `i % 2 == 0`, becomes a constant mask.
+Stmt find_lane_patterns(Analyzer& analyzer, const Stmt& body);
 
 /// Keeps in registers the temporaries that have only constant indices, and the elements that a loop
 /// updates again and again.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
@@ -39,6 +40,18 @@ struct Usage {
   bool is_regular = true;  // Its pieces do not overlap, and do not move within the statement.
   Expr origin;             // What the pieces' offsets count from.
   std::map<int64_t, Piece> pieces;
+  /// The loads with no mask. Each may read a whole piece, or some of its lanes.
+  struct Read {
+    Expr index;
+    bool is_sure;
+  };
+  std::vector<Read> reads;
+
+  /// The piece in which the element at `offset` would be.
+  auto piece_round(int64_t offset) const {
+    const auto after = pieces.upper_bound(offset);
+    return after == pieces.begin() ? pieces.end() : std::prev(after);
+  }
 };
 
 std::pair<Expr, int64_t> origin_and_offset(const Expr& index) {
@@ -53,6 +66,7 @@ class Surveyor : public Visitor {
   std::vector<Usage> candidates() {
     visit(root_);
     if (has_parallel_loop_) return {};
+    for (Usage& usage : usages_) place_reads(usage);
     std::erase_if(usages_, [&](const Usage& usage) {
       return !usage.is_regular || excluded_.contains(usage.buffer->data) ||
              usage.pieces.size() > kMaxRegisters ||
@@ -98,7 +112,7 @@ class Surveyor : public Visitor {
            bool is_write) {
     if (indices.empty()) return;
     const Expr& index = indices[0];
-    const auto [origin, offset] = origin_and_offset(index);
+    const Expr origin = origin_and_offset(index).first;
     auto usage =
         std::ranges::find(usages_, buffer->data, [](const Usage& u) { return u.buffer->data; });
     if (usage == usages_.end()) usage = usages_.insert(usage, {.buffer = buffer, .origin = origin});
@@ -108,12 +122,37 @@ class Surveyor : public Visitor {
     };
     const bool is_dense =
         !index.dtype().is_vector() || (index.as<Ramp>() && is_int(index.as<Ramp>()->stride, 1));
-    Piece& piece = usage->pieces.try_emplace(offset, Piece{index, mask}).first->second;
-    usage->is_regular = buffer == usage->buffer && is_dense && is_fixed(index) &&
-                        identical(origin, usage->origin) && piece.index.dtype() == index.dtype();
-    piece.has_one_mask = piece.has_one_mask && is_fixed(mask) && identical(mask, piece.mask);
+    usage->is_regular =
+        buffer == usage->buffer && is_dense && is_fixed(index) && identical(origin, usage->origin);
+    if (!is_write && !mask) {
+      usage->reads.push_back({index, conditions_ == 0});
+      return;
+    }
+    Piece& piece = use_piece(*usage, index, mask, conditions_ == 0);
+    piece.has_one_mask = piece.has_one_mask && is_fixed(mask);
     (is_write ? piece.is_written : piece.is_read) = true;
-    piece.is_surely_used |= conditions_ == 0;
+  }
+
+  static Piece& use_piece(Usage& usage, const Expr& index, const Expr& mask, bool is_sure) {
+    Piece& piece =
+        usage.pieces.try_emplace(origin_and_offset(index).second, Piece{index, mask}).first->second;
+    usage.is_regular = usage.is_regular && piece.index.dtype() == index.dtype();
+    piece.has_one_mask = piece.has_one_mask && identical(mask, piece.mask);
+    piece.is_surely_used |= is_sure;
+    return piece;
+  }
+
+  static void place_reads(Usage& usage) {
+    for (size_t i = 0; i < usage.reads.size() && usage.is_regular; ++i) {
+      const auto& [index, is_sure] = usage.reads[i];
+      const int64_t offset = origin_and_offset(index).second;
+      const int64_t lanes = index.dtype().lanes;
+      const auto round = usage.piece_round(offset);
+      const int64_t room = round == usage.pieces.end() ? 0 : round->second.index.dtype().lanes;
+      if (lanes >= room || offset + lanes > round->first + room ||
+          (round->second.mask && round->second.has_one_mask))
+        use_piece(usage, index, {}, is_sure).is_read = true;
+    }
   }
 
   Analyzer& analyzer_;
@@ -142,7 +181,14 @@ class Redirector : public Mutator {
     wanted_ = outer;
     const auto* read = result.as<Load>();
     if (!read || read->buffer != usage_.buffer) return result;
-    Expr value = load(piece_at(read->indices).home, {});
+    const int64_t offset = origin_and_offset(read->indices[0]).second;
+    const auto& [start, piece] = *usage_.piece_round(offset);
+    Expr value = load(piece.home, {});
+    if (value.dtype() != result.dtype()) {
+      std::vector<int64_t> lanes(result.dtype().lanes);
+      std::iota(lanes.begin(), lanes.end(), offset - start);
+      return shuffle({value}, std::move(lanes));
+    }
     if (!read->predicate || identical(read->predicate, wanted_)) return value;
     return select(read->predicate, value, constant(value.dtype(), 0));
   }
@@ -155,7 +201,7 @@ class Redirector : public Mutator {
     wanted_ = {};
     const Store& write = *result.as<Store>();
     if (write.buffer != usage_.buffer) return result;
-    const Piece& piece = piece_at(write.indices);
+    const Piece& piece = usage_.pieces.at(origin_and_offset(write.indices[0]).second);
     // Where every access has the same mask, the other lanes are never seen.
     const bool keeps_lanes = write.predicate && !piece.has_one_mask;
     return store(
@@ -164,10 +210,6 @@ class Redirector : public Mutator {
   }
 
  private:
-  const Piece& piece_at(const std::vector<Expr>& indices) const {
-    return usage_.pieces.at(origin_and_offset(indices[0]).second);
-  }
-
   const Usage& usage_;
   Expr wanted_;  // The mask of the store whose value this is. Its other lanes do not matter.
 };

@@ -29,8 +29,11 @@ bool can_vectorize(const For& loop) {
 
 class Vectorizer : public Mutator {
  public:
-  Vectorizer(Analyzer& analyzer, const For& loop)
-      : analyzer_(analyzer), var_(loop.var), lanes_(static_cast<int>(*as_int(loop.extent))) {
+  Vectorizer(Analyzer& analyzer, const For& loop, bool speculates)
+      : analyzer_(analyzer),
+        speculates_(speculates),
+        var_(loop.var),
+        lanes_(static_cast<int>(*as_int(loop.extent))) {
     values_[var_] = ramp(constant(kInt64, 0), constant(kInt64, 1), lanes_);
   }
   using Mutator::mutate;
@@ -44,6 +47,12 @@ class Vectorizer : public Mutator {
           return found == values_.end() ? expr : found->second;
         },
         [&](const Binary& node) { return vector_binary(node); },
+        [&](const Cast& node) {
+          const bool narrows = expr.dtype() == kInt32 && node.value.dtype() == kInt64;
+          return narrows && analyzer_.is_exact(node.value) && fits_int32(node.value)
+                     ? as_int32(mutate(node.value))
+                     : descend(expr);
+        },
         [&](const Load& node) {
           const Expr index = mutate(node.indices[0]);
           const Expr own = node.predicate ? mutate(node.predicate) : Expr();
@@ -107,6 +116,21 @@ class Vectorizer : public Mutator {
     return result;
   }
 
+  /// Whether `arm` may as well be computed in the lanes where `condition` does not ask for it.
+  bool can_speculate(const Expr& condition, const Expr& arm) {
+    if (!speculates_ || !condition.reads_memory()) return false;
+    const Analyzer::Scope scope(analyzer_);
+    if (condition_ && !condition_.reads_memory())
+      analyzer_.assume(condition_, arith::Position::kValue);
+    bool is_safe = true;
+    for_each<Load>(arm, [&](const Load& read) {
+      const Expr& index = read.indices[0];
+      is_safe = is_safe && !index.reads_memory() &&
+                analyzer_.proves(logical_and(ge(index, 0), lt(index, read.buffer->shape[0])));
+    });
+    return is_safe;
+  }
+
   /// A mask that holds loads is named. Copied into other loads, it would double at each nesting.
   template <class Make>
   static Expr with_named(const Expr& mask, const Make& make) {
@@ -114,6 +138,26 @@ class Vectorizer : public Mutator {
     const Var name("mask", mask.dtype());
     const Expr body = make(name);
     return {body.dtype(), LetExpr{name, mask, body}};
+  }
+
+  static bool is_widened(const Expr& value) {
+    const auto* node = value.as<Cast>();
+    return node && value.dtype().is_vector() && value.dtype().element() == kInt64 &&
+           node->value.dtype().element() == kInt32;
+  }
+
+  bool fits_int32(const Expr& value) {
+    const auto* node = value.as<Cast>();
+    return (node && node->value.dtype() == kInt32) ||
+           (!value.reads_memory() && analyzer_.bounds(value).within(INT32_MIN, INT32_MAX));
+  }
+
+  /// Casts an int64 without first filling two registers with it.
+  static Expr as_int32(const Expr& value) {
+    if (is_widened(value)) return value.as<Cast>()->value;
+    const auto* line = value.as<Ramp>();
+    return line ? ramp(cast(kInt32, line->base), cast(kInt32, line->stride), value.dtype().lanes)
+                : cast(kInt32.with_lanes(value.dtype().lanes), value);
   }
 
   bool some_lane_runs() {
@@ -127,6 +171,7 @@ class Vectorizer : public Mutator {
   Expr vector_binary(const Binary& node) {
     const Expr a = mutate(node.a);
     if (is_logical(node.op) && a.dtype().is_vector()) {
+      if (can_speculate(node.a, node.b)) return binary(node.op, a, mutate(node.b));
       const bool is_and = node.op == BinaryOp::kAnd;
       return with_named(a, [&](const Expr& mask) {
         return binary(node.op, mask,
@@ -135,6 +180,9 @@ class Vectorizer : public Mutator {
       });
     }
     const Expr b = mutate(node.b);
+    if (is_comparison(node.op) && (is_widened(a) || is_widened(b)) && fits_int32(node.a) &&
+        fits_int32(node.b))
+      return binary(node.op, as_int32(a), as_int32(b));
     if (is_logical(node.op) && b.dtype().is_vector() && b.reads_memory()) {
       return node.op == BinaryOp::kAnd ? if_then_else(a, b, boolean(false))
                                        : if_then_else(a, boolean(true), b);
@@ -176,6 +224,8 @@ class Vectorizer : public Mutator {
     const Expr mask = mutate(condition);
     if (!mask.dtype().is_vector())
       return if_then_else(mask, mutate(node.args[1]), mutate(node.args[2]));
+    if (can_speculate(condition, node.args[1]) && can_speculate(condition, node.args[2]))
+      return select(mask, mutate(node.args[1]), mutate(node.args[2]));
     return with_named(mask, [&](const Expr& named) {
       return select(named, masked(condition, named, node.args[1]),
                     masked(logical_not(condition), logical_not(named), node.args[2]));
@@ -199,6 +249,7 @@ class Vectorizer : public Mutator {
   }
 
   Analyzer& analyzer_;
+  bool speculates_;
   Var var_;
   int lanes_;
   VarMap values_;
@@ -208,8 +259,9 @@ class Vectorizer : public Mutator {
 
 class LoopVectorizer : public ScopedMutator {
  public:
+  LoopVectorizer(Analyzer& analyzer, bool speculates)
+      : ScopedMutator(analyzer), speculates_(speculates) {}
   using ScopedMutator::mutate;
-  using ScopedMutator::ScopedMutator;
 
   Stmt mutate(const Stmt& stmt) override {
     const auto* loop = stmt.as<For>();
@@ -217,14 +269,17 @@ class LoopVectorizer : public ScopedMutator {
     if (!can_vectorize(*loop)) return with_kind(*loop, LoopKind::kSerial);
     const Analyzer::Scope scope(analyzer_);
     analyzer_.bind(*loop);
-    return Vectorizer(analyzer_, *loop).mutate(loop->body);
+    return Vectorizer(analyzer_, *loop, speculates_).mutate(loop->body);
   }
+
+ private:
+  bool speculates_;
 };
 
 }  // namespace
 
-Stmt vectorize_loops(Analyzer& analyzer, const Stmt& body) {
-  return LoopVectorizer(analyzer).mutate(body);
+Stmt vectorize_loops(Analyzer& analyzer, const Stmt& body, bool speculates) {
+  return LoopVectorizer(analyzer, speculates).mutate(body);
 }
 
 }  // namespace tilewright::passes

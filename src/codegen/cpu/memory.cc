@@ -1,5 +1,6 @@
 // Loads and stores: dense, strided, scattered and masked.
 #include <algorithm>
+#include <bit>
 
 #include "tilewright/codegen/cpu/emitter.h"
 #include "tilewright/ir/build.h"
@@ -7,12 +8,74 @@
 namespace tilewright::cpu {
 namespace {
 
-/// Up to this stride, it is quicker to load all the elements in between and pick from them.
-constexpr int64_t kMaxShuffledStride = 4;
-
 std::optional<int64_t> stride_of(const Expr& index) {
   const auto* line = index.as<Ramp>();
   return line ? as_int(line->stride) : std::nullopt;
+}
+
+/// The neighbouring elements that hold all the lanes of an access.
+struct Window {
+  Expr start;
+  std::vector<int> places;  // Of each lane.
+  int length;
+};
+
+std::optional<Window> window_of(const Expr& index) {
+  const Binary* sum = as_binary(index, BinaryOp::kAdd);
+  const Broadcast* shared = sum ? sum->a.as<Broadcast>() : nullptr;
+  const auto* pattern = (shared ? sum->b : index).as<Shuffle>();
+  const Expr origin = index.as<Ramp>() ? index.as<Ramp>()->base
+                      : shared         ? shared->value
+                                       : constant(kInt64, 0);
+  const int lanes = index.dtype().lanes;
+  const int64_t reach = kMaxShuffledVectors * lanes;
+  std::vector<int64_t> offsets;
+  if (const std::optional<int64_t> stride = stride_of(index);
+      stride && *stride > -reach && *stride < reach) {
+    for (int lane = 0; lane < lanes; ++lane) offsets.push_back(lane * *stride);
+  } else if (pattern && std::ranges::all_of(pattern->vectors, &Expr::as<IntImm>)) {
+    for (const int64_t which : pattern->indices)
+      offsets.push_back(*as_int(pattern->vectors[which]));
+  } else {
+    return std::nullopt;
+  }
+  const auto [low, high] = std::ranges::minmax(offsets);
+  if (static_cast<uint64_t>(high) - low >= static_cast<uint64_t>(reach)) return std::nullopt;
+  Window window{origin + low, {}, static_cast<int>(high - low + 1)};
+  for (const int64_t offset : offsets) window.places.push_back(static_cast<int>(offset - low));
+  return window;
+}
+
+/// Moves each lane of `lanes` to its place in a vector that spans the window. Where several have
+/// one place, `layer` says which of them goes there. The rest is zero.
+llvm::Value* spread_over(llvm::IRBuilder<>& builder, const Window& window, llvm::Value* lanes,
+                         int layer = 0) {
+  const int count = static_cast<int>(window.places.size());
+  std::vector<int> sources(std::bit_ceil(static_cast<unsigned>(window.length)), count);
+  std::vector<int> seen(sources.size());
+  for (int lane = 0; lane < count; ++lane) {
+    if (seen[window.places[lane]]++ == layer) sources[window.places[lane]] = lane;
+  }
+  return builder.CreateShuffleVector(lanes, llvm::Constant::getNullValue(lanes->getType()),
+                                     sources);
+}
+
+int most_in_one_place(const Window& window) {
+  std::vector<int> counts(window.length);
+  for (const int place : window.places) ++counts[place];
+  return std::ranges::max(counts);
+}
+
+/// The elements of the window that some lane of `mask` wants.
+llvm::Value* wanted_in(llvm::IRBuilder<>& builder, const Window& window, llvm::Value* mask) {
+  if (!mask) {
+    mask = llvm::Constant::getAllOnesValue(
+        llvm::FixedVectorType::get(builder.getInt1Ty(), window.places.size()));
+  }
+  llvm::Value* wanted = spread_over(builder, window, mask);
+  for (int layer = 1; layer < most_in_one_place(window); ++layer)
+    wanted = builder.CreateOr(wanted, spread_over(builder, window, mask, layer));
+  return wanted;
 }
 
 /// Whether a gather or scatter under `mask` is more than the target can do in one instruction.
@@ -94,19 +157,16 @@ Emitter::Value* Emitter::load_lanes(const Buffer& buffer, const Expr& index, Val
     return choose(
         any, [&] { return builder_.CreateSelect(mask, splat(), zero); }, [&] { return zero; });
   }
-  if (stride > 1 && stride <= kMaxShuffledStride && dtype.bits >= 32) {
-    std::vector<int> picked;
-    std::vector<int> spread(*stride * dtype.lanes, dtype.lanes);
-    for (int lane = 0; lane < dtype.lanes; ++lane)
-      spread[picked.emplace_back(lane * *stride)] = lane;
-    Value* all = llvm::Constant::getAllOnesValue(type_of(kBool.with_lanes(dtype.lanes)));
-    Value* wide_mask = builder_.CreateShuffleVector(
-        mask ? mask : all, llvm::Constant::getNullValue(all->getType()), spread);
-    auto* wide = llvm::FixedVectorType::get(element, spread.size());
-    return builder_.CreateShuffleVector(
-        builder_.CreateMaskedLoad(wide, address(buffer, line->base), alignment, wide_mask,
+  if (const auto window = window_of(index);
+      window && (dtype.bits >= 32 || target_.has_feature("avx512bw"))) {
+    Value* wanted = wanted_in(builder_, *window, mask);
+    llvm::Type* wide = wanted->getType()->getWithNewType(element);
+    Value* lanes = builder_.CreateShuffleVector(
+        builder_.CreateMaskedLoad(wide, address(buffer, window->start), alignment, wanted,
                                   llvm::Constant::getNullValue(wide)),
-        picked);
+        window->places);
+    return mask && most_in_one_place(*window) > 1 ? builder_.CreateSelect(mask, lanes, zero)
+                                                  : lanes;
   }
   // Separate loads beat a gather instruction wherever their addresses need no extracting.
   if (const auto* fixed = llvm::dyn_cast_or_null<llvm::Constant>(mask); line && (!mask || fixed)) {
@@ -162,6 +222,11 @@ void Emitter::emit_store(const Store& store) {
       return nullptr;
     };
     choose(mask ? mask : builder_.getTrue(), write, [] { return nullptr; });
+  } else if (const auto window = stride_of(index) != 1 ? window_of(index) : std::nullopt;
+             window && most_in_one_place(*window) == 1 && target_.has_feature("avx512bw")) {
+    builder_.CreateMaskedStore(spread_over(builder_, *window, value),
+                               address(store.buffer, window->start), alignment,
+                               wanted_in(builder_, *window, mask));
   } else if (stride_of(index) != 1 && needs_branches(target_, dtype, mask)) {
     builder_.CreateMaskedScatter(value, divert_lanes(address(store.buffer, index), mask),
                                  alignment);
