@@ -33,7 +33,9 @@ def nests(kernel):
 def test_attention_keeps_only_a_band_of_its_scores(heads, tokens, width):
     q, k, v = (te.placeholder((heads, tokens, width), name=name) for name in "QKV")
     weights = ops.softmax(ops.multiply(ops.matmul(q, k, transpose_b=True), 0.125))
-    assert nests(run((q, k, v, ops.matmul(weights, v)))) == 1
+    kernel = run((q, k, v, ops.matmul(weights, v)))
+    assert nests(kernel) == 1
+    assert "rfactor" in kernel.trace
 
 
 @pytest.mark.parametrize("rows", [1080, 1013, te.var("n")])

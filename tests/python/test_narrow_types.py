@@ -48,7 +48,7 @@ def test_a_matmul(a, b, sums, instruction, flag, m, n, k, flips):
 
 
 @pytest.mark.parametrize("a, b, sums, instruction, flag", KINDS[:1] + KINDS[2:])
-@pytest.mark.parametrize("channels", [32, 19])
+@pytest.mark.parametrize("channels", [32, 19, 3, 5])
 def test_a_padded_convolution(a, b, sums, instruction, flag, channels):
     x, w = (
         te.placeholder((1, 7, 9, channels), a, "X"),

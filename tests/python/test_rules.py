@@ -6,7 +6,7 @@ from functools import partial
 import emulator
 import numpy as np
 import pytest
-from targets import ALL_TARGETS
+from targets import ALL_TARGETS, TARGETS
 from spaces import running
 
 import tilewright as tw
@@ -47,6 +47,8 @@ PROGRAMS = {
     "column sums": lambda: applied(lambda x: ops.reduce_sum(x, 0), 41, 50),
     "row maxima": lambda: applied(lambda x: ops.reduce_max(x, 1), 23, 101),
     "whole sum": lambda: applied(ops.reduce_sum, 61, 67),
+    "global pool": lambda: applied(lambda x: ops.global_pool(x, "avg"), 2, 13, 7, 7),
+    "groups of four": lambda: workloads.conv2d_nhwc(1, 6, 7, 40, 40, 3, 1, 1, 1, 10),
     "layer norm": lambda: applied(lambda x: ops.layer_norm(x, None, None), 9, 70),
 }
 
@@ -130,3 +132,17 @@ def test_a_marked_program_is_kept_as_written():
     sch = tw.Schedule(te.create_prim_func(workloads.matmul(8, 8, 8)))
     sch.unroll(sch.get_loops("C")[0])
     assert tw.compile(sch.mod["main"]).script() == tw.compile(sch).script()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_argmax_is_vectorised_along_either_axis(axis, target):
+    x = np.random.default_rng(0).integers(-9, 9, (45, 203)).astype("float32")
+    x[7, 100] = x[30, 100] = x[7, 150] = np.nan
+    kernel = tw.compile(
+        te.create_prim_func(applied(lambda t: ops.argmax(t, axis), 45, 203)), target
+    )
+    out = np.zeros(x.shape[1 - axis], "int32")
+    kernel(x, out)
+    np.testing.assert_array_equal(out, x.argmax(axis))
+    assert "decompose_reduction" in kernel.trace

@@ -17,6 +17,9 @@ constexpr double kCombinations = 1000;
 /// Fewer bands than this for each thread would leave their shares uneven.
 constexpr int64_t kBandsPerThread = 2;
 
+/// Row-wise reductions like to take this many rows at once.
+constexpr int64_t kRowsTogether = 4;
+
 /// A band has one step of each of the result's loops before `axis`, and `steps` of that one.
 struct Cut {
   size_t axis;
@@ -41,7 +44,8 @@ std::optional<Cut> cut_for(const Nest& last, double bytes, double room, int thre
     for (int64_t count = least; count < 2 * least && !last.axes[axis].is_symbolic; ++count) {
       if (extent % count == 0 && count * outer % threads == 0) return Cut{axis, extent / count};
     }
-    return Cut{axis, ceil_div(extent, outer % threads == 0 ? least : round_up(least, threads))};
+    const int64_t steps = ceil_div(extent, outer % threads == 0 ? least : round_up(least, threads));
+    return Cut{axis, steps < kRowsTogether * 8 ? steps : round_up(steps, kRowsTogether)};
   }
   return std::nullopt;
 }

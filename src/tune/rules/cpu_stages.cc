@@ -37,6 +37,31 @@ void prepare_narrow_sums(Schedule& sch, const Blocks& blocks, const Target& targ
   }
 }
 
+/// Fuses a short last axis of a reduction with those before it, where memory runs on through them:
+/// the plane of a global pool, or the taps and three channels that a dot product is to take in
+/// fours.
+void join_short_sums(Schedule& sch, const Blocks& blocks, const Target& target) {
+  for (const BlockRV& block : blocks) {
+    for (bool is_joined = static_cast<bool>(sch.get(block).init); is_joined;) {
+      const std::optional<Member> member = as_member(sch, block, Bodies::kAnyUpdate);
+      if (!member || member->nest.axes.size() < 2) break;
+      const Nest& nest = member->nest;
+      const size_t last = nest.axes.size() - 1;
+      const std::optional<int64_t> terms = dot_product_for(nest, target);
+      const auto is_read_once = [&](const Operand& input) {
+        return nest.stride(input, last) == 1 &&
+               (terms || input.footprint(nest.whole()) >= nest.points());
+      };
+      const int64_t unit = terms.value_or(nest.lanes(target.vector_bits));
+      const int64_t extent = nest.axes[last].extent;
+      is_joined = nest.axes[last].is_reduction && nest.axes[last - 1].is_reduction &&
+                  extent % unit != 0 && extent < 4 * unit &&
+                  std::ranges::any_of(nest.inputs, is_read_once) && nest.runs_on(last - 1, last) &&
+                  sch.fuse({nest.axes[last - 1].loop, nest.axes[last].loop});
+    }
+  }
+}
+
 /// Gives each thread a part of a long reduction that has too few results to share out.
 void share_long_sums(Schedule& sch, const Blocks& blocks, const Target& target) {
   for (const BlockRV& block : blocks) {
@@ -102,8 +127,8 @@ std::vector<Stage> stages_for(Schedule& sch, const Blocks& blocks, const Target&
   take_row_chains(sch, rest, target, band, stages);
   const Groups sorted = sort_into_groups(sch, rest, constants, Bodies::kAnyUpdate, band);
   for (const Group& group : sorted.groups) {
-    Stage stage =
-        sch.get(group.anchor.block).body.as<Store>() ? register_tiles(group, target) : Stage();
+    Stage stage = sch.get(group.anchor.block).body.as<Store>() ? register_tiles(group, target)
+                                                               : column_sums(group, target);
     std::ranges::move(lane_sums(group, target), std::back_inserter(stage));
     std::ranges::move(winograd(sch, group, target), std::back_inserter(stage));
     stages.push_back(ranked(std::move(stage), blocks_of(group), target));
@@ -118,6 +143,7 @@ std::vector<Stage> cpu_stages(Schedule& sch, const BlockRV& root, const Target& 
                               const std::vector<std::string>& constants) {
   prepare_narrow_sums(sch, *sch.get_child_blocks(root), target, constants);
   inline_cheap_blocks(sch, *sch.get_child_blocks(root));
+  join_short_sums(sch, *sch.get_child_blocks(root), target);
   if (target.threads > 1) share_long_sums(sch, *sch.get_child_blocks(root), target);
   const Blocks blocks = *sch.get_child_blocks(root);
   std::vector<Stage> apart = stages_for(sch, blocks, target, constants);

@@ -6,6 +6,7 @@
 #include "tilewright/arith/analyzer.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
+#include "tilewright/lower/lower.h"
 #include "tilewright/support/integer.h"
 #include "tilewright/tune/rules/hints.h"
 
@@ -182,23 +183,52 @@ std::optional<int64_t> Nest::stride(const Operand& operand, size_t axis, int64_t
       run, range(integer(ceil_div(axes[axis].extent, span) + (axes[axis].is_symbolic ? 1 : 0))));
   analyzer.bind(step, range(integer(std::max<int64_t>(span, 2))));
   const Var& var = axes[axis].loop.var;
+  const auto distance_in = [&](const Expr& index) -> std::optional<int64_t> {
+    const arith::Sum sum = analyzer.sum(substitute(index, {{var, run * span + step}}));
+    const auto is_irregular = [&](const arith::Term& term) {
+      return !term.variable() && uses(term.base, step);
+    };
+    if (std::ranges::any_of(sum.terms, is_irregular)) return std::nullopt;
+    return sum.scale_of(step);
+  };
+  // Dimensions are taken together only where they must be: when a fused loop runs through them.
   int64_t distance = 0;
   int64_t pitch = 1;
+  Expr pending;
   for (size_t i = operand.indices.size(); i-- > 0;) {
     if (operand.dimensions[i].axes[axis]) {
-      const arith::Sum sum =
-          analyzer.sum(substitute(operand.indices[i], {{var, run * span + step}}));
-      const auto is_irregular = [&](const arith::Term& term) {
-        return !term.variable() && uses(term.base, step);
-      };
-      if (std::ranges::any_of(sum.terms, is_irregular)) return std::nullopt;
-      distance += sum.scale_of(step) * pitch;
+      const Expr scaled = cast(kInt64, operand.indices[i]) * pitch;
+      pending = pending ? scaled + pending : scaled;
+      if (const std::optional<int64_t> part = distance_in(pending)) {
+        distance += *part;
+        pending = {};
+      }
     }
+    if (pending && (!as_int(operand.buffer->shape[i]) || !operand.buffer->strides.empty())) break;
     pitch *= static_cast<int64_t>(operand.dimensions[i].size);
   }
+  if (pending) return std::nullopt;
   return operand.buffer->strides.empty() || is_int(operand.buffer->strides.back(), 1)
              ? distance
              : distance * kNominalExtent;
+}
+
+double Nest::load_cycles(const Operand& operand, size_t axis, int64_t lanes) const {
+  const std::optional<int64_t> step = stride(operand, axis, lanes);
+  if (step == 0 || step == 1) return 1;
+  const auto scattered = static_cast<double>(2 * lanes);
+  if (step) return std::abs(*step) <= kMaxShuffledVectors ? 2.0 * std::abs(*step) : scattered;
+  // `f // 4 * 4` is irregular, but has the same pattern in each vector.
+  double reach = 0;
+  for (const auto& [moving, distance] : operand.dimensions.back().steps)
+    reach += moving == axis ? distance : 0;
+  bool repeats =
+      std::ranges::count_if(operand.dimensions, [&](auto& d) { return d.axes[axis]; }) == 1;
+  for_each<Binary>(operand.indices.back(), [&](const Binary& node) {
+    if (node.op >= BinaryOp::kDiv && node.op <= BinaryOp::kFloorMod && axes_in(node.a)[axis])
+      repeats = repeats && as_int(node.b) > 0 && lanes % *as_int(node.b) == 0;
+  });
+  return repeats && reach > 0 && reach <= kMaxShuffledVectors ? 2 * std::ceil(reach) : scattered;
 }
 
 std::optional<size_t> Nest::dense_axis(const Operand& operand) const {

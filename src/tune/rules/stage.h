@@ -68,6 +68,9 @@ Stage register_tiles(const Group& group, const Target& target);
 /// A reduction with vectors along what it sums over, and the lanes combined at the end.
 Stage lane_sums(const Group& group, const Target& target);
 
+/// A reduction into several buffers, such as argmax, with vectors along an axis of the output.
+Stage column_sums(const Group& group, const Target& target);
+
 /// A whole program of such reductions and of pointwise blocks, as softmax is, a few rows at a time.
 /// It has no options if the program is of another kind.
 Stage row_chain(const std::vector<Member>& members, const Target& target);

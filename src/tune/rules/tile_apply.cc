@@ -136,34 +136,43 @@ class Tiler {
       threads = threads_for(source.footprint(nest_.whole()) / kL2Bandwidth, target_);
     }
     // A dot-product instruction wants its terms side by side.
-    const auto depth = static_cast<size_t>(
-        std::ranges::find_if(source.indices,
-                             [&](const Expr& index) {
-                               return shape_.uses_dots &&
-                                      index.is(nest_.axes[contraction_.depth_axis].loop.var);
-                             }) -
-        source.indices.begin());
-    const auto rearranged = [&]<class T>(std::vector<T> parts, const auto& divide) {
+    size_t depth = 0;
+    size_t digits = 0;
+    std::tie(depth, digits) = contraction_.depth_dimensions(source);
+    const auto rearranged = [&]<class T>(std::vector<T> parts, const auto& join,
+                                         const auto& divide) {
       std::vector<T> last;
-      if (shape_.uses_dots)
+      size_t across = dimension;
+      if (shape_.uses_dots) {
+        for (size_t i = 1; i < digits; ++i) {
+          parts[depth] = join(parts[depth], parts[depth + 1], source.buffer->shape[depth + i]);
+          parts.erase(parts.begin() + static_cast<std::ptrdiff_t>(depth + 1));
+          across -= across > depth ? 1 : 0;
+        }
         std::tie(parts[depth], last.emplace_back()) = divide(T(parts[depth]), contraction_.terms);
-      const auto [tile, within] = divide(parts[dimension], width);
-      parts.erase(parts.begin() + static_cast<std::ptrdiff_t>(dimension));
+      }
+      const auto [tile, within] = divide(parts[across], width);
+      parts.erase(parts.begin() + static_cast<std::ptrdiff_t>(across));
       parts.insert(parts.begin(), tile);
       parts.push_back(within);
       parts.insert(parts.end(), last.begin(), last.end());
       return parts;
     };
-    loops = rearranged(loops, [&](const LoopRV& loop, int64_t size) {
-      const Loops parts = *sch_.split(loop, {std::nullopt, size});
-      return std::pair(parts[0], parts[1]);
-    });
+    loops = rearranged(
+        loops, [&](const LoopRV& a, const LoopRV& b, const Expr&) { return *sch_.fuse({a, b}); },
+        [&](const LoopRV& loop, int64_t size) {
+          const Loops parts = *sch_.split(loop, {std::nullopt, size});
+          return std::pair(parts[0], parts[1]);
+        });
     *sch_.reorder(loops);
     const IndexMap panels =
         IndexMap::from(source.indices.size(), [&](const std::vector<Expr>& index) {
-          return rearranged(index, [](const Expr& at, int64_t size) {
-            return std::pair(floordiv(at, size), floormod(at, size));
-          });
+          return rearranged(
+              index,
+              [](const Expr& a, const Expr& b, const Expr& size) { return a * *as_int(size) + b; },
+              [](const Expr& at, int64_t size) {
+                return std::pair(floordiv(at, size), floormod(at, size));
+              });
         });
     // With no pad value, the end of the last panel is left unset.
     *sch_.run("transform_layout", packer, write_buffer(0), panels, Value(),

@@ -60,8 +60,7 @@ double tile_step(const Contraction& contraction, const TileShape& shape, double 
     const Operand& input = nest.inputs[i];
     const int64_t stride = std::abs(shape.strides[i].value_or(axes.lanes));
     // The caller's arrays may straddle cache lines. Ours, and the constants, do not.
-    double each = stride == 1 ? (contraction.is_constant(input) ? 1 : 1.5)
-                              : real(std::min(stride, axes.lanes)) * 2;
+    double each = stride == 1 && !contraction.is_constant(input) ? 1.5 : shape.load_cycles[i];
     if (stride == 0 || (is_packed && axes.panel && i == axes.panel->input)) each = 1;
     loads += each * reuse_of(contraction, shape, input, rows).loads *
              (axes.row && input.axes[*axes.row] ? rows : 1) * (stride == 0 ? 1 : vectors);
@@ -339,7 +338,9 @@ class Estimate {
 
 int64_t registers_for(const Contraction& contraction, const TileShape& shape) {
   // Besides the sums, one holds a broadcast, and one for each vector holds the panel's row.
-  double count = real(shape.rows * shape.vectors + shape.vectors + 1);
+  // A term that is more than a multiply-add needs some to work in.
+  double count = real(shape.rows * shape.vectors + shape.vectors + 1) +
+                 std::clamp(2 * (contraction.nest().operations - 1), 0.0, 3.0);
   for (size_t i = 0; i < shape.strides.size(); ++i) {
     count += reuse_of(contraction, shape, contraction.nest().inputs[i], real(shape.rows)).steps *
              real(shape.rows * (shape.strides[i] == 0 ? 1 : shape.vectors));

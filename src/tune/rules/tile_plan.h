@@ -54,6 +54,7 @@ struct TileShape {
   AxisSet unrolled;  // Of the reduction axes.
   /// Each input's distance between lanes. It has none if it is not regular.
   std::vector<std::optional<int64_t>> strides;
+  std::vector<double> load_cycles;  // For a vector of each.
 
   /// Whether each step of the reduction finds the strip's values in another cache line.
   bool strip_is_scattered = false;
@@ -106,6 +107,9 @@ struct Contraction {
   const Skipping& skipping(const TilePlan& plan) const {
     return pad && plan.padding == Staging::kNone ? padded_skipping : own_skipping;
   }
+  /// The first of the neighbouring dimensions that `depth_axis` runs through, and how many they
+  /// are. The count is 0 unless they are its alone.
+  std::pair<size_t, size_t> depth_dimensions(const Operand& operand) const;
   /// The reduction axes of a tile, outermost first.
   std::vector<size_t> reduction_order(const TilePlan& plan) const;
 };

@@ -183,8 +183,12 @@ std::vector<TileShape> shapes_for(const Contraction& contraction, const TileAxes
        vectors <= std::min(kMaxVectors, ceil_div(nest.axes[axes.column].extent, axes.lanes));
        ++vectors) {
     TileShape shape{&axes, 1, vectors, unrolled};
-    for (const Operand& input : nest.inputs)
-      shape.strides.push_back(nest.stride(input, axes.column, shape.width()));
+    for (const Operand& input : nest.inputs) {
+      const auto stride =
+          shape.strides.emplace_back(nest.stride(input, axes.column, shape.width()));
+      shape.load_cycles.push_back(
+          stride == 0 || stride == 1 ? 1 : nest.load_cycles(input, axes.column, axes.lanes));
+    }
     shape.strip_is_scattered =
         axes.strip &&
         !nest.inputs[axes.strip->input].dimensions.back().axes[contraction.depth_axis] &&
@@ -192,15 +196,13 @@ std::vector<TileShape> shapes_for(const Contraction& contraction, const TileAxes
     if (contraction.terms > 1 && axes.panel && axes.lanes >= 4 &&
         !unrolled[contraction.depth_axis]) {
       const size_t other = 1 - axes.panel->input;
-      const auto is_depth = [&](const Expr& index) {
-        return index.is(nest.axes[contraction.depth_axis].loop.var);
+      const auto can_pack = [&](size_t input) {
+        return contraction.depth_dimensions(nest.inputs[input]).second > 0;
       };
       shape.uses_dots =
-          shape.strides[other] == 0 &&
-          std::ranges::count_if(nest.inputs[axes.panel->input].indices, is_depth) == 1 &&
+          shape.strides[other] == 0 && can_pack(axes.panel->input) &&
           (nest.stride(nest.inputs[other], contraction.depth_axis, contraction.terms) == 1 ||
-           (shape.strip_is_scattered &&
-            std::ranges::count_if(nest.inputs[other].indices, is_depth) == 1));
+           (shape.strip_is_scattered && can_pack(other)));
     }
     std::vector<TileShape> same_width;
     for (shape.rows = height; shape.rows >= 1; --shape.rows) {
@@ -335,6 +337,7 @@ std::vector<TilePlan> plans_for(const Contraction& contraction, const TileShape&
   branch(plans, &TilePlan::padding, stagings, [&](const TilePlan& p) {
     if (!contraction.pad || p.padding != Staging::kNone)
       return contraction.pad || p.padding == Staging::kNone;
+    if (shape.uses_dots && contraction.padded_skipping.axes[contraction.depth_axis]) return false;
     // Tests that differ from tile to tile keep the sums out of registers, unless they can be
     // peeled.
     const bool varies = axes.row && contraction.padded_skipping.axes[*axes.row] &&
@@ -395,6 +398,26 @@ std::optional<int64_t> dot_product_for(const Nest& nest, const Target& target) {
 
 bool Contraction::is_constant(const Operand& operand) const {
   return std::ranges::count(group.constants, operand.buffer) > 0;
+}
+
+std::pair<size_t, size_t> Contraction::depth_dimensions(const Operand& operand) const {
+  const auto moves = [&](const Operand::Dimension& dimension) {
+    return dimension.axes[depth_axis];
+  };
+  const auto first = std::ranges::find_if(operand.dimensions, moves);
+  const auto last = std::find_if_not(first, operand.dimensions.end(), moves);
+  const size_t position = first - operand.dimensions.begin();
+  const auto is_alone = [](const Operand::Dimension& dimension) {
+    return dimension.axes.count() == 1;
+  };
+  double size = 1;
+  for (auto each = first; each != last; ++each) size *= each->size;
+  const bool is_plain = last - first == 1
+                            ? operand.indices[position].is(nest().axes[depth_axis].loop.var)
+                            : std::all_of(first, last, is_alone) &&
+                                  size == static_cast<double>(nest().axes[depth_axis].extent);
+  return {position,
+          is_plain && std::none_of(last, operand.dimensions.end(), moves) ? last - first : 0};
 }
 
 std::vector<size_t> Contraction::reduction_order(const TilePlan& plan) const {
