@@ -14,8 +14,9 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// Nodes may be shared, or form a cycle, so a short graph can stand for a tree of any size.
-constexpr int kMaxTreeNodes = 10'000;
+/// Nodes may be shared, or form a cycle, so a short graph could stand for a tree of any size. The
+/// names and types in the tree may take this many times the graph's bytes.
+constexpr int64_t kMaxGrowth = 16;
 constexpr int kMaxDepth = 200;
 
 /// In the order of `BinaryOp`.
@@ -156,19 +157,29 @@ class GraphWriter {
   bool is_whole_ = true;
 };
 
+void require_shallow(int depth) {
+  if (depth > kMaxDepth) fail(ErrorKind::kArgument, "an index map nests over {} deep", kMaxDepth);
+}
+
+const Json& number_in(const Json& json) {
+  if (!json.is_number_integer()) fail(ErrorKind::kArgument, "an index map has a bad integer");
+  return json;
+}
+
 class GraphReader {
  public:
-  GraphReader(const Json& nodes, IsSample is_sample) : nodes_(nodes), is_sample_(is_sample) {}
+  GraphReader(const Json& nodes, int64_t bytes, IsSample is_sample)
+      : nodes_(nodes), is_sample_(is_sample), bytes_left_(bytes * kMaxGrowth) {}
 
   Json map_at(const Json& position, int depth = 0) {
-    spend(depth);
+    require_shallow(depth);
     if (type_at(position) == "None") return nullptr;
     const Json& fields = data_at(position);
-    const Json& inputs = data_at(fields.at("initial_indices"));
-    Json map = Json::array(
-        {Json::array(), Json::array(), map_at(fields.at("inverse_index_map"), depth + 1)});
-    for (const Json& input : inputs) {
-      spend(depth);
+    Json map = Json::array({Json::array(), Json::array(), nullptr});
+    map[2] = map_at(fields.at("inverse_index_map"), depth + 1);
+    Inputs inputs;
+    for (const Json& input : data_at(fields.at("initial_indices"))) {
+      inputs[&node_at(input)] = map[0].size();
       map[0].push_back(Json::array({name_at(input), dtype_at(input)}));
     }
     for (const Json& output : data_at(fields.at("final_indices")))
@@ -177,27 +188,29 @@ class GraphReader {
   }
 
  private:
-  void spend(int depth) {
-    if (depth > kMaxDepth || ++visited_ > kMaxTreeNodes) {
-      fail(ErrorKind::kArgument, "an index map has over {} nodes, or nests over {} deep",
-           kMaxTreeNodes, kMaxDepth);
-    }
+  using Inputs = std::map<const Json*, size_t>;
+
+  std::string text_of(const Json& json) {
+    std::string text = json;
+    if ((bytes_left_ -= std::ssize(text) + 1) < 0)
+      fail(ErrorKind::kArgument, "an index map shares too many of its nodes");
+    return text;
   }
 
   const Json& node_at(const Json& position) const {
-    if (!position.is_number_unsigned())
-      fail(ErrorKind::kArgument, "an index map names a node badly");
-    return nodes_.at(position.get<size_t>());
+    return nodes_.at(number_in(position).get<size_t>());
   }
-  std::string type_at(const Json& position) const { return node_at(position).at("type"); }
   const Json& data_at(const Json& position) const { return node_at(position).at("data"); }
-  std::string dtype_at(const Json& position) const {
-    return data_at(data_at(position).at("ty")).at("dtype");
+  std::string type_at(const Json& position) { return text_of(node_at(position).at("type")); }
+  std::string dtype_at(const Json& position) {
+    return text_of(data_at(data_at(position).at("ty")).at("dtype"));
   }
-  std::string name_at(const Json& position) const { return data_at(data_at(position).at("name")); }
+  std::string name_at(const Json& position) {
+    return text_of(data_at(data_at(position).at("name")));
+  }
 
-  Json tree_at(const Json& position, const Json& inputs, int depth) {
-    spend(depth);
+  Json tree_at(const Json& position, const Inputs& inputs, int depth) {
+    require_shallow(depth);
     const std::string type = type_at(position);
     const Json& fields = data_at(position);
     const auto node = [&](std::string_view op, const Json& leaf,
@@ -208,20 +221,20 @@ class GraphReader {
       return tree;
     };
     if (type == "ir.Var") {
-      const auto input = std::find(inputs.begin(), inputs.end(), position);
-      if (input != inputs.end()) return node("input", input - inputs.begin());
+      const auto input = inputs.find(&node_at(position));
+      if (input != inputs.end()) return node("input", input->second);
       return node(is_sample_(name_at(position)) ? "sample" : "symbol", name_at(position));
     }
-    if (type == "ir.IntImm") return node("int", data_at(fields.at("value")));
+    if (type == "ir.IntImm") return node("int", number_in(data_at(fields.at("value"))));
     if (type == "ir.FloatImm") {
       const Json& value = fields.at("value");
       return node("float",
-                  value.is_string() ? value : Json(fmt::format("{}", value.get<double>())));
+                  value.is_string() ? text_of(value) : fmt::format("{}", value.get<double>()));
     }
     if (type == "prim.BitwiseNot")
       return node("call", info(Op::kBitNot).name, Json::array({fields.at("a")}));
     if (type == "ir.Call") {
-      const std::string name = data_at(fields.at("op"));
+      const std::string name = text_of(data_at(fields.at("op")));
       return node("call", name.substr(name.rfind('.') + 1), data_at(fields.at("args")));
     }
     const auto form = std::ranges::find(forms(), type, &Form::type);
@@ -233,7 +246,7 @@ class GraphReader {
 
   const Json& nodes_;
   IsSample is_sample_;
-  int visited_ = 0;
+  int64_t bytes_left_;
 };
 
 }  // namespace
@@ -245,11 +258,10 @@ std::optional<std::string> graph_of(const Json& map, IsSample is_sample) {
 Json map_in_graph(std::string_view text, IsSample is_sample) {
   const Json graph =
       Json::parse(with_values_respelt(text, true), [](int depth, Json::parse_event_t, Json&) {
-        if (depth > kMaxDepth)
-          fail(ErrorKind::kArgument, "an index map nests over {} deep", kMaxDepth);
+        require_shallow(depth);
         return true;
       });
-  return GraphReader(graph.at("nodes"), is_sample).map_at(graph.at("root_index"));
+  return GraphReader(graph.at("nodes"), std::ssize(text), is_sample).map_at(graph.at("root_index"));
 }
 
 }  // namespace tilewright::schedule

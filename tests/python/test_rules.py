@@ -6,8 +6,8 @@ from functools import partial
 import emulator
 import numpy as np
 import pytest
-from targets import ALL_TARGETS, TARGETS
 from spaces import running
+from targets import ALL_TARGETS, TARGETS
 
 import tilewright as tw
 from tilewright import ops, te, workloads

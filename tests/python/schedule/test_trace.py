@@ -267,7 +267,7 @@ def test_every_sampled_location_is_legal():
 
 
 def graph(*nodes):
-    """`lambda i, j: (...)` as TVM stores it. The inputs are nodes 3 and 5, and `nodes` start at 7."""
+    """`lambda i, j: (...)` in TVM's form. The inputs are nodes 3 and 5; `nodes` start at 7."""
     first = [
         ("ir.PrimType", {"span": 0, "dtype": "int32"}),
         ("ffi.String", "i"),
@@ -326,7 +326,7 @@ def test_an_index_map_is_written_in_tvms_form(pad_value):
     "nodes, message",
     [
         ([("prim.Add", {"ty": 1, "a": 7, "b": 7})], "nests over"),
-        ([("prim.Add", {"ty": 1, "a": a, "b": a}) for a in (3, *range(7, 60))], "10000 nodes"),
+        ([("prim.Add", {"ty": 1, "a": a, "b": a}) for a in (3, *range(7, 60))], "shares too many"),
         ([("prim.Add", {"ty": 1, "a": 3, "b": 99})], "out of range"),
         ([("prim.Ramp", {"ty": 1})], "cannot hold a `prim.Ramp`"),
     ],
