@@ -10,6 +10,7 @@ import peers
 import torch
 from cases import Case, Suite, data_for
 from peers import same, tensor
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch.nn import functional
 
 import tilewright as tw
@@ -50,6 +51,11 @@ def exported(module: Formula, inputs: list[Any]) -> Callable[[], Any]:
 
 def fused(tensors: Any, weights: int, formula: Callable[..., Any], plain: Any = None) -> Case:
     """The last `weights` inputs are constants. `plain` is the formula in ONNX's operators."""
+    if not pick_vec_isa():
+        raise SystemExit(
+            "torch.compile would emit scalar code. With conda-forge's PyTorch, set "
+            "LD_PRELOAD=$CONDA_PREFIX/lib/libsleef.so"
+        )
     func, arrays = data_for(tensors)
     values = [tensor(array) for array in arrays.values()]
     count = len(values) - weights
