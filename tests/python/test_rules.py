@@ -7,7 +7,7 @@ import emulator
 import numpy as np
 import pytest
 from spaces import running
-from targets import ALL_TARGETS, TARGETS
+from targets import ALL_TARGETS, AVX2, TARGETS
 
 import tilewright as tw
 from tilewright import ops, te, workloads
@@ -146,3 +146,18 @@ def test_an_argmax_is_vectorised_along_either_axis(axis, target):
     kernel(x, out)
     np.testing.assert_array_equal(out, x.argmax(axis))
     assert "decompose_reduction" in kernel.trace
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        workloads.conv2d_nhwc(1, 56, 56, 64, 64, 3, 1, 1),
+        workloads.conv2d_nchw(1, 28, 28, 64, 64, 3, 3, 1, 1),
+    ],
+)
+def test_a_tile_for_avx2_does_little_but_load_and_multiply(tensors):
+    source = tw.compile(te.create_prim_func(tensors), AVX2 + " -num-cores=2").source()
+    loops = re.findall(r"^(\.LBB\w+):.*\n((?:[\t ].*\n)*?)\tj\w+\t\1$", source, re.M)
+    loop = max((body for _, body in loops), key=lambda body: body.count("vfmadd"))
+    assert "zmm" not in source and loop.count("vfmadd") >= 8
+    assert len(re.findall(r"^\t[^v]", loop, re.M)) <= 8, loop

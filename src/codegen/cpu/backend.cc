@@ -21,7 +21,7 @@
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils.h>
 
-#include "tilewright/codegen/cpu/arm_addresses.h"
+#include "tilewright/codegen/cpu/addresses.h"
 #include "tilewright/codegen/cpu/emitter.h"
 #include "tilewright/codegen/cpu/masks.h"
 #include "tilewright/runtime/abi.h"
@@ -122,7 +122,7 @@ std::string cpu::compile_module(const Target& target, CpuFormat format,
   passes.add(llvm::createPromoteMemoryToRegisterPass());
   passes.add(llvm::createEarlyCSEPass());
   passes.add(create_mask_pass());
-  if (target.is_arm()) passes.add(create_arm_address_pass());
+  passes.add(create_address_pass());
   const auto kind = format == CpuFormat::kObject ? llvm::CodeGenFileType::ObjectFile
                                                  : llvm::CodeGenFileType::AssemblyFile;
   const bool failed = machine.addPassesToEmitFile(passes, output, nullptr, kind);

@@ -1,9 +1,10 @@
-#include "tilewright/codegen/cpu/arm_addresses.h"
+#include "tilewright/codegen/cpu/addresses.h"
 
 #include <llvm/ADT/MapVector.h>
 #include <llvm/Analysis/LoopInfo.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/Module.h>
 #include <llvm/Pass.h>
 
 namespace tilewright::cpu {
@@ -67,6 +68,7 @@ class AddressPass : public llvm::FunctionPass {
     bool has_changed = false;
     const llvm::LoopInfo loops{llvm::DominatorTree(function)};
     for (const llvm::Loop* loop : loops.getLoopsInPreorder()) has_changed |= hoist(*loop);
+    if (!function.getParent()->getTargetTriple().isAArch64()) return has_changed;
     for (llvm::BasicBlock& block : function) has_changed |= rebase(block);
     return has_changed;
   }
@@ -77,6 +79,6 @@ class AddressPass : public llvm::FunctionPass {
 
 }  // namespace
 
-llvm::Pass* create_arm_address_pass() { return new AddressPass(); }
+llvm::Pass* create_address_pass() { return new AddressPass(); }
 
 }  // namespace tilewright::cpu
