@@ -8,8 +8,8 @@
 namespace tilewright::rules {
 namespace {
 
-// A core starts two vector operations and two loads a cycle, and a multiply-add takes four.
-constexpr double kPipes = 2;
+// A core starts two loads a cycle, and a multiply-add takes four.
+constexpr double kLoadPipes = 2;
 constexpr double kLatency = 4;
 constexpr double kDotLatency = 6;
 constexpr double kCodeCost = 1e-4;  // For each vector operation in a tile's code.
@@ -65,8 +65,8 @@ double tile_step(const Contraction& contraction, const TileShape& shape, double 
     loads += each * reuse_of(contraction, shape, input, rows).loads *
              (axes.row && input.axes[*axes.row] ? rows : 1) * (stride == 0 ? 1 : vectors);
   }
-  double arithmetic =
-      rows * vectors * (shape.uses_dots ? 1 : std::max(nest.operations, 1.0)) / kPipes;
+  double arithmetic = rows * vectors * (shape.uses_dots ? 1 : std::max(nest.operations, 1.0)) /
+                      contraction.target.vector_pipes();
   // A periodic test across the tile leaves lanes idle. Down it, it is a branch for each row unless
   // unrolling settles it.
   for (const AxisSet& tested : contraction.own_skipping.periodic) {
@@ -76,8 +76,8 @@ double tile_step(const Contraction& contraction, const TileShape& shape, double 
       arithmetic = 2 * arithmetic + rows;
   }
   const double cycles =
-      std::max({arithmetic, loads / kPipes, shape.uses_dots ? kDotLatency : kLatency}) +
-      kExposed * std::min(arithmetic, loads / kPipes) + kStepCycles;
+      std::max({arithmetic, loads / kLoadPipes, shape.uses_dots ? kDotLatency : kLatency}) +
+      kExposed * std::min(arithmetic, loads / kLoadPipes) + kStepCycles;
   return cycles / real(shape.uses_dots ? contraction.terms : 1);
 }
 
@@ -204,7 +204,9 @@ class Estimate {
       branches += skipping.axes[axis] && !shape_.unrolled[axis] ? 1 : 0;
     const double finishing =
         axes_.store_cycles + (plan_.depth != 0 ? 2 * depth_blocks() : 0) +
-        (contraction_.group.epilogue ? contraction_.group.epilogue->nest.operations / kPipes : 0);
+        (contraction_.group.epilogue
+             ? contraction_.group.epilogue->nest.operations / contraction_.target.vector_pipes()
+             : 0);
     return steps * skipping.kept *
                step_cycles(contraction_, shape_, plan_.packing != Staging::kNone) +
            tiles * depth_blocks() * (kTileCycles + loops_run * (kLoopExitCycles + branches)) +
