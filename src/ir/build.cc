@@ -224,7 +224,10 @@ std::vector<Expr> conjuncts(const Expr& condition) {
   while (!pending.empty()) {
     const Expr next = std::move(pending.back());
     pending.pop_back();
-    if (const Binary* both = as_binary(next, BinaryOp::kAnd)) {
+    // Python's `&` of two plain tests means the same.
+    const bool is_test = next.dtype() == kBool && !next.reads_memory();
+    const Binary* bits = is_test ? as_binary(next, BinaryOp::kBitAnd) : nullptr;
+    if (const Binary* both = bits ? bits : as_binary(next, BinaryOp::kAnd)) {
       pending.insert(pending.end(), {both->b, both->a});
     } else if (!is_int(next, 1)) {
       found.push_back(next);

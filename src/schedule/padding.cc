@@ -49,7 +49,7 @@ Stmt padding_stage(const Place& where, const Buffer& buffer, const Buffer& padde
 
 }  // namespace
 
-void pad_einsum(State& state, const BlockAt& block, const Ints& padding) {
+void pad_einsum(State& state, const BlockAt& block, const Ints& padding, bool extended) {
   const Dataflow flow(block.scope());
   const Stage& stage = flow.stage(block);
   const std::vector<LoopAt> loops = block.loops();
@@ -114,7 +114,10 @@ void pad_einsum(State& state, const BlockAt& block, const Ints& padding) {
     VarSet seen;
     for (size_t i = 0; i < indices.size(); ++i) {
       const auto iter = std::ranges::find(block->iters, Var::from(indices[i]), &IterVar::var);
-      if (iter == block->iters.end() && !indices[i].as<IntImm>())
+      const auto is_padded = [&](const auto& entry) { return uses(indices[i], entry.first); };
+      const bool is_unaffected = extended && !is_written && !indices[i].reads_memory() &&
+                                 std::ranges::none_of(extents, is_padded);
+      if (iter == block->iters.end() && !indices[i].as<IntImm>() && !is_unaffected)
         refuse("{} indexes {} by {}, which is not an axis", block, buffer, indices[i]);
       const bool is_whole = analyzer.proves_equal(
           iter == block->iters.end() ? integer(1) : iter->domain.extent, shape[i]);

@@ -261,7 +261,10 @@ std::vector<Primitive> make_table() {
   TW_PRIMITIVE(
       pad_einsum, "PadEinsum",
       "Rounds each axis of a block up to a multiple, through padded copies of its buffers.", block,
-      attr("padding"));
+      attr("padding"), extended);
+  TW_PRIMITIVE(skip_zeros, "SkipZeros",
+               "Shortens a sum to the terms that its test of divisibility does not make zero.",
+               block);
   TW_PRIMITIVE(fuse_reduction_epilogue, "FuseReductionEpilogue",
                "Starts a sum from what a later block would add to it.", input("reduction_block"),
                input("epilogue_block"));

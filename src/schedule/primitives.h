@@ -91,8 +91,13 @@ Var merge(State&, const std::vector<LoopAt>&);
 Var merge_despite(State&, const std::vector<LoopAt>&, const std::vector<Buffer>& running);
 std::vector<Var> loop_partition(State&, const LoopAt&, Factors, bool preserve_unit_iters);
 
-// streaming.cc
+// recompute.cc
 Id recompute(State&, const BlockAt&, const std::vector<BlockAt>& consumers);
+
+// skip_zeros.cc
+void skip_zeros(State&, const BlockAt&);
+
+// online.cc
 Var merge_online(State&, const std::vector<LoopAt>&);
 
 // blockize.cc
@@ -104,7 +109,7 @@ void tensorize(State&, const Place&, Text intrinsic, bool preserve_unit_iters);
 
 // padding.cc
 Id decompose_padding(State&, const BlockAt&, const LoopAt&);
-void pad_einsum(State&, const BlockAt&, const Ints& padding);
+void pad_einsum(State&, const BlockAt&, const Ints& padding, bool extended);
 
 // compute_at.cc
 void compute_at(State&, const BlockAt&, const LoopRV&, bool preserve_unit_loops, int64_t index,

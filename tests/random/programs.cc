@@ -28,7 +28,7 @@ class Author : Writer {
           {&Author::elementwise, &Author::elementwise, &Author::elementwise, &Author::pad,
            &Author::stencil, &Author::window, &Author::rearrange, &Author::reduce, &Author::reduce,
            &Author::contract, &Author::contract, &Author::update, &Author::recur, &Author::nested,
-           &Author::narrow_product, &Author::convolve, &Author::softmax});
+           &Author::narrow_product, &Author::convolve, &Author::softmax, &Author::spread});
       Tensor& source = dice_.percent(75) ? tensors_.back() : tensors_[dice_.below(tensors_.size())];
       const bool is_tame = source.bound < 1e11 && size_of(source.shape) < 4 * kMaxElements;
       is_plain_ = dice_.percent(plain_percent_);
@@ -144,6 +144,27 @@ class Author : Writer {
         sum_of_products(x, stage.spatial, x.bound * kInputBound * terms * kWinogradGrowth);
     const std::string weight = read(weights, {fmt::format("v{}", channel), "v3", "v4", "v5"}, out);
     accumulate(stage, out, "sum", read(x, indices, out) + " * " + weight);
+    emit(stage);
+  }
+
+  /// A transposed convolution along the last axis.
+  void spread(Tensor& x) {
+    if (x.shape.empty() || x.shape.back().is_symbolic || x.shape.back().value < 3 ||
+        size_of(x.shape) > kMaxElements / 3)
+      return;
+    const int64_t stride = dice_.between(2, 3);
+    const int64_t width = dice_.between(2, 5);
+    Stage stage{.spatial = x.shape, .reduced = {{width}}};
+    stage.spatial.back().value = x.shape.back().value * stride - width + 1;
+    Texts indices = axis_names(x.shape.size());
+    const std::string tap = fmt::format("v{}", x.shape.size());
+    const std::string place = fmt::format("({} + {})", indices.back(), tap);
+    indices.back() = fmt::format("{} // {}", place, stride);
+    Tensor& weights = input(x.dtype, stage.reduced);
+    const Tensor& out = sum_of_products(x, stage.spatial, x.bound * kInputBound * 5);
+    accumulate(stage, out, "sum",
+               fmt::format("T.if_then_else({} % {} == 0, {}, {}) * {}", place, stride,
+                           read(x, indices, out), number(out.dtype, 0), read(weights, {tap}, out)));
     emit(stage);
   }
 

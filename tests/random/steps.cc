@@ -169,6 +169,11 @@ std::vector<Move> make_moves() {
   TW_MOVE(3, "decompose_reduction", b, p.loop(b));
   TW_MOVE(3, "rfactor", p.loop(b), p.dice.between(-1, 1));
   TW_MOVE(1, "rfactor", p.loop(b), p.dice.between(-1, 1), true);
+  add(3, [](Player& p) {
+    Blocks sums = p.children(p.root());
+    std::erase_if(sums, [&](const BlockRV& block) { return !p.sch.get(block).init; });
+    p("skip_zeros", {p.one_of(sums)});
+  });
   TW_MOVE(2, "winograd", b, 2);  // Larger tiles would round.
   TW_MOVE(1, "storage_align", b, p.write(b), p.dice.between(-1, 1), 8, p.dice.between(0, 3));
   TW_MOVE(1, "set_scope", b, p.write(b), p.scope());
@@ -184,7 +189,7 @@ std::vector<Move> make_moves() {
     const BlockRV block = p.block();
     List padding(p.rank(block));
     for (Value& multiple : padding) multiple = p.dice.pick({1, 2, 4});
-    p("pad_einsum", {block, padding});
+    p("pad_einsum", {block, padding, p.flag()});
   });
   add(1, [](Player& p) {
     const Value place = p.block_or_loop();

@@ -88,8 +88,12 @@ def test_short_rows_stay_in_registers(target, batch, queries, keys, width, mask)
         (AMPERE, (), 150, 601, 64, "window", "float16"),
     ],
 )
-def test_long_rows_go_a_piece_at_a_time(target, batch, queries, keys, width, mask, dtype, algebraic):
-    kernel = compiled(tensors := attention(batch, queries, keys, width, mask, dtype), target, algebraic)
+def test_long_rows_go_a_piece_at_a_time(
+    target, batch, queries, keys, width, mask, dtype, algebraic
+):
+    kernel = compiled(
+        tensors := attention(batch, queries, keys, width, mask, dtype), target, algebraic
+    )
     assert ("merge_online" in kernel.trace) == algebraic
     check(kernel, random_arrays(tensors), mask)
 
@@ -118,6 +122,19 @@ def test_scores_that_climb_or_are_masked_stay_finite(algebraic):
     check(compiled(tensors, HOPPER, algebraic), arrays)
 
 
+@pytest.mark.parametrize("mask", SEES)
+def test_pieces_that_a_mask_hides_are_not_read(mask):
+    tensors = attention((2,), 300, 1000, 64, mask)
+    kernel = compiled(tensors, HOPPER, algebraic=True)
+    q, k, v, y = random_arrays(tensors)
+    check(kernel, [q, k, v, y], mask)
+    v[:, 896:] = np.nan
+    if mask == "window":
+        v[:, :128] = np.nan
+    on_gpu.call(kernel, q, k, v, again := np.empty_like(y))
+    np.testing.assert_array_equal(again, y)
+
+
 def test_two_layers_with_a_wide_middle_take_one_pass():
     x, up, down = (te.placeholder(s, "float16") for s in ((100, 64), (1000, 64), (1000, 48)))
     middle = ops.cast(ops.relu(ops.dense(x, up, out_dtype="float32")), "float16")
@@ -133,7 +150,11 @@ def test_two_layers_with_a_wide_middle_take_one_pass():
 def test_the_trace_replays_and_the_interpreter_agrees(algebraic):
     tensors = attention((), 20, 420, 16)
     func = te.create_prim_func(list(tensors))
-    kernel, sch, scope = compiled(tensors, HOPPER, algebraic), tw.Schedule(func), {"s_tir": tw, "T": T}
+    kernel, sch, scope = (
+        compiled(tensors, HOPPER, algebraic),
+        tw.Schedule(func),
+        {"s_tir": tw, "T": T},
+    )
     exec(kernel.trace, scope)
     scope["apply_trace"](sch)
     assert tw.compile(sch, HOPPER).source() == kernel.source()
@@ -155,7 +176,9 @@ def test_large_ones_neither_spill_nor_serialise(keys, width, mask, algebraic):
 
 @T.prim_func
 def powers(
-    X: T.Buffer((256, 64), "float32"), D: T.Buffer((256,), "float32"), Y: T.Buffer((256, 64), "float32")
+    X: T.Buffer((256, 64), "float32"),
+    D: T.Buffer((256,), "float32"),
+    Y: T.Buffer((256, 64), "float32"),
 ):
     E = T.alloc_buffer((256, 64), "float32", scope="local.fragment")
     divisor = T.alloc_buffer((256,), "float32", scope="local.fragment")

@@ -170,8 +170,40 @@ def test_a_convolution_is_an_implicit_product(target, layout, shape, filters, st
     np.testing.assert_array_equal(y, expected)
 
 
+def agrees_with_the_cpu(tensors, target):
+    func = te.create_prim_func(list(tensors))
+    *inputs, y = data_for(tensors)
+    tw.compile(func)(*inputs, expected := np.empty_like(y))
+    kernel = on_gpu.run(func, *inputs, y, target=f"{target} -multiprocessors=1")
+    np.testing.assert_array_equal(y, expected)
+    return kernel
+
+
+@pytest.mark.parametrize(
+    "target, channels, size", [(HOPPER, 3, 7), (AMPERE, 3, 7), (HOPPER, 12, 3)]
+)
+def test_windows_over_a_few_channels_are_copied_in_pieces(target, channels, size):
+    x, w = (
+        te.placeholder(s, "float16") for s in ((2, 32, 32, channels), (64, size, size, channels))
+    )
+    y = ops.conv(x, w, 2, size // 2, data_layout="NHWC", kernel_layout="OHWI", out_dtype="float32")
+    source = agrees_with_the_cpu((x, w, y), target).source()
+    assert INSTRUCTION[target] in source and "cp.async.ca.shared.global [%0], [%1], 8" in source
+
+
+@pytest.mark.parametrize("dtype, size", [("float16", 3), ("float16", 4), ("float32", 3)])
+def test_a_transposed_convolution_skips_its_zeros(dtype, size):
+    x, w = (te.placeholder(s, dtype) for s in ((2, 6, 6, 32), (size, size, 32, 32)))
+    y = ops.conv_transpose(x, w, 2, 1, size % 2, data_layout="NHWC", out_dtype="float32")
+    kernel = agrees_with_the_cpu((x, w, ops.relu(y)), HOPPER)
+    assert "skip_zeros" in kernel.trace and kernel.source().count("__global__") == 1
+    assert ("wgmma" in kernel.source()) == (dtype == "float16")
+
+
 @pytest.mark.parametrize("target", [HOPPER, AMPERE])
-@pytest.mark.parametrize("batch, m, n", [(("b",), 128, 128), ((2,), "m", 128), (("b", 2), "m", "n")])
+@pytest.mark.parametrize(
+    "batch, m, n", [(("b",), 128, 128), ((2,), "m", 128), (("b", 2), "m", "n")]
+)
 def test_any_extent_but_the_sum_may_be_symbolic(target, batch, m, n):
     *batch, m, n = (te.var(x) if isinstance(x, str) else x for x in (*batch, m, n))
     tensors = product(m, n, 128, flips=(False, True), batch=batch)

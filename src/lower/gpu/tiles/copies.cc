@@ -61,6 +61,29 @@ void TileLowering::require_independent(const TileNest& nest) {
   }
 }
 
+int64_t TileLowering::lanes_for(const TileNest& nest, const arith::Iterator& along) {
+  constexpr int64_t kLeastAsyncBytes = 4;
+  const int64_t bytes = nest.store.buffer->dtype.bytes();
+  const int64_t extent = *as_int(along.range.extent);
+  const int64_t most = std::gcd(extent, std::max<int64_t>(kChunkBytes / bytes, 1));
+  Expr is_present = nest.guard;
+  const Load* source = as_padded_load(nest.store.value, is_present);
+  for (int64_t lanes = most; source && lanes * bytes >= kLeastAsyncBytes && lanes > 1; lanes /= 2) {
+    const Analyzer::Scope scope(analyzer_);
+    const Var piece("piece", kInt64), lane("lane", kInt64);
+    for (const arith::Iterator& each : nest.loops) analyzer_.bind(each.var, each.range);
+    analyzer_.bind(piece, range(wide(extent / lanes)));
+    analyzer_.bind(lane, range(wide(lanes)));
+    const VarMap first{{along.var, piece * lanes}}, any{{along.var, piece * lanes + lane}};
+    const Expr index = flat_index(source->buffer, source->indices);
+    if (!analyzer_.proves_equal(substitute(index, any), substitute(index, first) + lane)) continue;
+    if (!is_present) return lanes;
+    analyzer_.assume(substitute(is_present, first));
+    if (analyzer_.proves(substitute(is_present, any))) return lanes;
+  }
+  return most;
+}
+
 Stmt TileLowering::spread(const TileNest& nest, const Expr& thread, int64_t threads) {
   if (is_private(nest.store.buffer->scope)) {
     fail_at(nest.store.span, ErrorKind::kProgram,
@@ -76,11 +99,7 @@ Stmt TileLowering::spread(const TileNest& nest, const Expr& thread, int64_t thre
   }
   int64_t count = 1;
   for (const arith::Iterator& loop : loops) count *= *as_int(loop.range.extent);
-  const int64_t lanes =
-      loops.empty()
-          ? 1
-          : std::gcd(*as_int(loops.back().range.extent),
-                     std::max<int64_t>(kChunkBytes / nest.store.buffer->dtype.bytes(), 1));
+  const int64_t lanes = loops.empty() ? 1 : lanes_for(nest, loops.back());
 
   const Analyzer::Scope scope(analyzer_);
   const Var round("round", kInt64);

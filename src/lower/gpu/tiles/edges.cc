@@ -53,7 +53,7 @@ Stmt TileLowering::without_tests(const TileNest& nest, std::vector<Expr>& needs)
   const Analyzer::Scope scope(analyzer_);
   for (const arith::Iterator& each : nest.loops) analyzer_.bind(each.var, each.range);
   const auto can_assume = [&](const Expr& condition) {
-    Expr corner = condition;
+    Expr corner = logical_and(conjunction(conjuncts(condition)), boolean(true));
     for (const arith::Iterator& each : nest.loops) {
       if (corner) corner = holds_throughout(analyzer_, analyzer_.simplify(corner), each);
     }

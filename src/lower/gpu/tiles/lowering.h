@@ -152,6 +152,8 @@ class TileLowering {
 
   // copies.cc
   void require_independent(const TileNest& nest);
+  /// How many elements a thread takes at once: fewer than a chunk, if only those lie together.
+  int64_t lanes_for(const TileNest& nest, const arith::Iterator& along);
   /// Shares a nest among `threads` threads, of which this is number `thread`.
   Stmt spread(const TileNest& nest, const Expr& thread, int64_t threads);
   std::optional<Box> box_for(const Load& array, const Expr& condition, const TileNest& nest,
@@ -179,9 +181,10 @@ class TileLowering {
   VarSet branched_;     // Those that are written in both arms of a branch.
   std::unordered_map<Buffer, SharedTile> shared_;
   std::unordered_map<Buffer, Fragment> fragments_;
-  std::vector<Buffer> lasting_;  // The shared buffers that live as long as the block.
-  std::vector<Stmt> setup_;      // What the first thread does for them.
-  Stmt closing_;                 // What the workers do last.
+  std::vector<Buffer> lasting_;   // The shared buffers that live as long as the block.
+  std::vector<Buffer> counters_;  // Of the steps of loops whose length varies.
+  std::vector<Stmt> setup_;       // What the first thread does for them.
+  Stmt closing_;                  // What the workers do last.
   bool copies_by_thread_ = false;
 };
 

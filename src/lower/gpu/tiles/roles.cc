@@ -4,6 +4,7 @@
 // wait for it. The workers complete the second when they are done with the stage, and the copies
 // wait for that. Both roles run the same loops, so both know the stage and the phase of each step.
 #include <algorithm>
+#include <numeric>
 
 #include "tilewright/ir/build.h"
 #include "tilewright/lower/gpu/pipeline.h"
@@ -216,16 +217,35 @@ Roles TileLowering::lower(const Stmt& stmt, const Expr& step) {
         return Roles{seq(std::move(workers)), seq(std::move(producers))};
       },
       [&](const For& node) {
-        const bool is_regular = step && is_int(node.min, 0) && !uses_any(node.extent, inside_);
+        const bool is_countable = step && is_int(node.min, 0) && !node.extent.reads_memory();
+        const bool is_regular = !uses_any(node.extent, inside_);
+        const Var earlier("earlier", kInt64);
+        inside_.insert(earlier);
         Stmt after;
         const Roles body = lower_iteration(
-            node, is_regular ? step * maximum(node.extent, 0) + node.var : Expr(), after);
+            node,
+            !is_countable
+                ? Expr()
+                : (is_regular ? step * maximum(node.extent, 0) : Expr(earlier)) + node.var,
+            after);
         For plain = node;
         if (!is_no_op(body.producer)) plain.annotations = {{kRolled, {boolean(true)}}};
         Roles roles =
             both(body, [&](const Stmt& inner) { return passes::with_body(plain, inner); });
         roles.worker = seq({roles.worker, after});
-        return roles;
+        if (is_regular || is_no_op(roles.producer)) return roles;
+        // Each thread counts the steps of a loop whose length varies, as far as the barriers'
+        // phases go.
+        int64_t period = 2;
+        for_each<For>(stmt,
+                      [&](const For& each) { period = std::lcm(period, 2 * stages_of(each)); });
+        const Buffer count =
+            counters_.emplace_back(make_buffer("steps", kInt32, {wide(1)}, "local"));
+        return both(roles, [&](const Stmt& whole) -> Stmt {
+          return Let{earlier, cast(kInt64, floormod(load(count, {wide(0)}), period)),
+                     seq({whole, store(count, {wide(0)},
+                                       floormod(earlier + maximum(node.extent, 0), period))})};
+        });
       },
       [&](const Allocate& node) {
         const Buffer& buffer = node.buffer;
@@ -274,15 +294,19 @@ void TileLowering::run() {
       {tile_, wide(0), tiles_, kernel_.body, LoopKind::kSerial, {}, {}, kernel_.annotations},
       lasts ? Expr(round) : wide(0), after);
   const auto over_tiles = [&](const Stmt& body) -> Stmt {
-    if (!lasts) return body;
-    return For{round,
-               wide(0),
-               rounds,
-               Let{number, round * blocks + block, passes::with_bindings(axes, body)},
-               LoopKind::kSerial,
-               {},
-               {},
-               {{kRolled, {boolean(true)}}}};
+    Stmt all_tiles =
+        !lasts ? body
+               : For{round,
+                     wide(0),
+                     rounds,
+                     Let{number, round * blocks + block, passes::with_bindings(axes, body)},
+                     LoopKind::kSerial,
+                     {},
+                     {},
+                     {{kRolled, {boolean(true)}}}};
+    for (const Buffer& count : counters_)
+      all_tiles = Allocate{count, seq({store(count, {wide(0)}, integer(0)), all_tiles})};
+    return all_tiles;
   };
   kernel_.block[0] = {thread_, wide(workers_)};
   kernel_.body = seq({over_tiles(roles.worker), closing_});

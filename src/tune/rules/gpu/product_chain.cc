@@ -66,38 +66,39 @@ class Builder {
       if (step.kind != Kind::kCopy) tile(step);
     }
     const auto grid = *sch_.run<LoopRV>("merge", grids_);
-    std::map<int, LoopRV> sweeps;
-    for (const auto& [time, loops] : sweeps_)
-      sweeps[time] =
-          *sch_.run<LoopRV>(plan_.sweep == Sweep::kOnline ? "merge_online" : "merge", loops);
-    const auto round = [&](const Step& step) { return is_swept_ ? sweeps.at(step.time) : grid; };
-
     const bool is_deep = !is_shallow(chain_.first.product);
-    std::map<int, LoopRV> depths;
-    for (const Step& step : steps_) {
-      if (step.kind == Kind::kFirst) depths[step.time] = step.start;
-    }
     for (const Step& step : steps_) {
       if (step.kind != Kind::kCopy) continue;
-      const LoopRV at = step.time < 0                                 ? grid
-                        : step.is_of_first && (is_deep || !is_swept_) ? depths.at(step.time)
-                                                                      : round(step);
+      const Step& reader =
+          step_of(readers_of(sch_.get(step.block).writes[0].buffer, std::nullopt)[0]);
+      const LoopRV at = step.time < 0 ? grid
+                        : reader.kind == Kind::kFirst && (is_deep || !is_swept_)
+                            ? reader.start
+                            : reader.sweep.value_or(grid);
       *sch_.compute_at(step.block, at, false, -1, kExtended);
     }
     Loops outer = *sch_.get_loops(steps_.back().block);
     outer.erase(std::ranges::find(outer, grid.var, &LoopRV::var) + 1, outer.end());
     describe_kernel(sch_, fuse_grid(sch_, outer), plan_);
     if (plan_.has_short_maths) *sch_.annotate(grid, lowering::kShortMaths, 1);
+    if (!is_deep)
+      *sch_.annotate(grid, lowering::kStages, is_swept_ ? plan_.outer_stages : plan_.stages);
     for (const Step& step : steps_) {
       if (step.kind != Kind::kFirst) continue;
-      *sch_.annotate(is_deep ? step.start : round(step), lowering::kStages, plan_.stages);
-      if (is_deep && is_swept_) *sch_.annotate(round(step), lowering::kStages, plan_.outer_stages);
+      *sch_.decompose_reduction(step.block, step.start);
+      if (is_deep) *sch_.annotate(step.start, lowering::kStages, plan_.stages);
     }
-    if (is_swept_ && !is_deep) *sch_.annotate(grid, lowering::kStages, plan_.outer_stages);
+
+    // This comes last, as a mask may give the loop bounds that other primitives cannot see through.
+    std::map<int, LoopRV> sweeps;
+    for (const auto& [time, loops] : sweeps_) {
+      sweeps[time] =
+          *sch_.run<LoopRV>(plan_.sweep == Sweep::kOnline ? "merge_online" : "merge", loops);
+      *sch_.annotate(sweeps[time], lowering::kStages, is_deep ? plan_.outer_stages : plan_.stages);
+    }
     for (const Step& step : steps_) {
-      if (!sch_.get(step.block).init) continue;
-      *sch_.decompose_reduction(step.block,
-                                is_swept_ && step.kind != Kind::kFirst ? round(step) : step.start);
+      if (sch_.get(step.block).init)
+        *sch_.decompose_reduction(step.block, is_swept_ ? sweeps.at(step.time) : step.start);
     }
   }
 
@@ -115,11 +116,16 @@ class Builder {
     Kind kind;
     size_t outer = 0;  // The loops outside the one over the rows.
     std::set<int> passes;
-    bool is_of_first = false;
     /// Pass p is at 2p + 1. A copy that all the passes share is at -1.
     int time = 0;
-    LoopRV start;  // The outermost loop of its sum, within a tile.
+    LoopRV start;                 // The outermost loop of its sum, within a tile.
+    std::optional<LoopRV> sweep;  // Its loop over the row's pieces, until that is merged.
   };
+
+  const Step& step_of(const BlockRV& block) const {
+    return *std::ranges::find(steps_, block.block,
+                              [](const Step& step) { return step.block.block; });
+  }
 
   void list_steps() {
     const auto& [rows, columns, depth] = plan_.tile;
@@ -129,7 +135,7 @@ class Builder {
     for (size_t i = 0; i < 2; ++i) {
       const bool is_common = is_shallow(product) && product.factors[i].side == kM;
       steps_.push_back(
-          {first.copies[i], Kind::kCopy, 0, is_common ? std::set<int>() : passes.of_first, true});
+          {first.copies[i], Kind::kCopy, 0, is_common ? std::set<int>() : passes.of_first});
     }
     steps_.push_back({first.product, Kind::kFirst, product.outer.size(), passes.of_first});
     steps_.push_back({first.write_back, Kind::kAlongRow, product.outer.size(), passes.of_first});
@@ -216,6 +222,7 @@ class Builder {
     if (step.kind < Kind::kAside) column = step.kind == Kind::kSecond ? 2 : 1;
     const Loops loops = tile_loops(block, step.outer, column, step.time);
     step.start = loops[0];
+    if (is_swept_ && column) step.sweep = sweeps_[step.time].back();
     if (step.kind == Kind::kFirst) {
       const Loops k = split(sch_, loops[2], {plan_.tile[kK]});
       *sch_.reorder({k[0], loops[0], loops[1], k[1]});

@@ -33,14 +33,16 @@ struct Link : Member {
   std::vector<size_t> columns;   // None if it has one value for each row.
   double operations = 0;         // For each element. What is the same along the row is done once.
   bool is_needed_later = false;  // Outside the chain.
+  size_t behind = 0;             // As in the chain.
 
-  /// Whether the operand's last indices are just the columns, and no other index has one.
+  /// Whether the operand's last indices but `behind` are just the columns, and no other has one.
   bool runs_along(const Operand& operand) const {
-    if (columns.empty() || operand.indices.size() < columns.size()) return false;
-    const size_t first = operand.indices.size() - columns.size();
+    if (columns.empty() || operand.indices.size() < columns.size() + behind) return false;
+    const size_t first = operand.indices.size() - columns.size() - behind;
     for (size_t i = 0; i < operand.indices.size(); ++i) {
-      if (i >= first ? !operand.indices[i].is(nest.axes[columns[i - first]].loop.var)
-                     : moves(operand.dimensions[i].axes))
+      if (i >= first && i - first < columns.size()
+              ? !operand.indices[i].is(nest.axes[columns[i - first]].loop.var)
+              : moves(operand.dimensions[i].axes))
         return false;
     }
     return true;
@@ -59,6 +61,9 @@ struct Chain {
   /// The inputs that are read along the row more than once, or under a mask, which would stop a
   /// load from being a vector.
   std::vector<Buffer> shared_inputs;
+  /// The axes that come after the columns in memory. If there are any, neighbouring threads take
+  /// neighbouring rows.
+  size_t behind = 0;
   std::vector<Buffer> reshaped;  // The inputs whose indices have remainders.
 
   static std::optional<Chain> of(Schedule& sch, const std::vector<Member>& members) {
@@ -74,6 +79,7 @@ struct Chain {
       chain.is_symbolic |= axis.is_symbolic;
     }
     if (chain.extents.empty()) return std::nullopt;
+    if (revisits_rows(members, *first)) chain.behind = axes_behind(first->nest);
     for (const Member& member : members) {
       if (!chain.add(sch, member, members)) return std::nullopt;
     }
@@ -87,14 +93,38 @@ struct Chain {
   }
 
  private:
+  static bool revisits_rows(const std::vector<Member>& members, const Member& reduction) {
+    return std::any_of(&reduction + 1, members.data() + members.size(), [&](const Member& later) {
+      return later.nest.points() >= reduction.nest.points();
+    });
+  }
+
+  static size_t axes_behind(const Nest& nest) {
+    for (const Operand& input : nest.inputs) {
+      if (input.indices.size() != nest.axes.size()) continue;
+      size_t count = 0;
+      bool moves = false;
+      for (auto dimension = input.dimensions.rbegin(); dimension != input.dimensions.rend();
+           ++dimension, ++count) {
+        for (size_t axis = 0; axis < nest.axes.size(); ++axis) {
+          if (dimension->axes[axis] && nest.axes[axis].is_reduction) return moves ? count : 0;
+        }
+        moves |= dimension->size > 1;
+      }
+    }
+    return 0;
+  }
+
   bool add(Schedule& sch, const Member& member, const std::vector<Member>& members) {
     Link link{member};
+    link.behind = behind;
     const Nest& nest = member.nest;
     const bool is_whole = nest.points() == rows * real(length);
     if (!is_whole && (nest.is_reduction() || nest.points() != rows)) return false;
     for (size_t axis = nest.axes.size(); is_whole && axis-- > 0;) {
-      const bool is_column =
-          nest.is_reduction() ? nest.axes[axis].is_reduction : link.columns.size() < extents.size();
+      const bool is_column = nest.is_reduction() ? nest.axes[axis].is_reduction
+                                                 : axis + behind < nest.axes.size() &&
+                                                       link.columns.size() < extents.size();
       if (is_column && nest.axes[axis].extent > 1) link.columns.insert(link.columns.begin(), axis);
     }
     const auto has_extent = [&](size_t axis, const Expr& extent) {
@@ -163,7 +193,7 @@ bool is_read_along(const Chain& chain, const Buffer& buffer) {
 }
 
 int64_t width_of(const Chain& chain, const Link& link, const Operand& operand) {
-  if (chain.is_symbolic || link.columns.empty()) return 1;
+  if (chain.is_symbolic || link.columns.empty() || chain.behind > 0) return 1;
   const bool is_whole_rows = link.runs_along(operand) && operand.buffer->strides.empty() &&
                              identical({operand.buffer->shape.end() - std::ssize(chain.extents),
                                         operand.buffer->shape.end()},
@@ -177,6 +207,7 @@ Work work_of(const Chain& chain, const Plan& plan, const Gpu& gpu) {
   constexpr double kLine = 128, kSector = 32, kAddressing = 4, kShuffleCycles = 30;
   const double steps = tiles(chain.length, plan.team * plan.width * plan.splits);
   const double elements = steps * real(plan.width), team = real(plan.team);
+  const double abreast = chain.behind > 0 ? real(plan.rows) : team;
   Work work{.blocks = std::ceil(chain.rows / real(plan.rows)) * real(plan.splits),
             .threads = real(plan.team * plan.rows),
             .instructions = 6 * kAddressing};
@@ -202,11 +233,12 @@ Work work_of(const Chain& chain, const Plan& plan, const Gpu& gpu) {
       if (!link.moves(operand.axes)) return;
       const double bytes = real(operand.buffer->dtype.bytes());
       const double count = elements / real(std::gcd(plan.width, width_of(chain, link, operand)));
-      const bool is_dense = std::abs(nest.stride(operand, link.columns.back()).value_or(1)) <= 1;
-      const double piece = std::min(team, real(gpu.warp_size)) * real(plan.width) * bytes;
+      const bool is_dense =
+          chain.behind > 0 || std::abs(nest.stride(operand, link.columns.back()).value_or(1)) <= 1;
+      const double piece = std::min(abreast, real(gpu.warp_size)) * real(plan.width) * bytes;
       work.instructions += count * kAddressing;
       work.cache_cycles +=
-          count * (is_dense ? std::ceil(piece / kLine) * std::max(gpu.warp_size / team, 1.0)
+          count * (is_dense ? std::ceil(piece / kLine) * std::max(gpu.warp_size / abreast, 1.0)
                             : gpu.warp_size);
       work.block_bytes +=
           work.threads * elements * (is_dense ? bytes * std::max(kSector / piece, 1.0) : kSector);
@@ -230,8 +262,8 @@ Work work_of(const Chain& chain, const Plan& plan, const Gpu& gpu) {
       work.waiting += kMemoryLatency * (plan.keeps_rows ? &link == chain.links.data() ? 1 : 0.5
                                                         : std::ceil(steps / kUnrolledSteps));
     if (!nest.is_reduction()) continue;
-    const double shuffles = std::log2(std::min(team, real(gpu.warp_size))),
-                 warps = team > gpu.warp_size ? team / gpu.warp_size : 0;
+    const double in_warp = chain.behind > 0 ? 1 : std::min(team, real(gpu.warp_size));
+    const double shuffles = std::log2(in_warp), warps = team > in_warp ? team / in_warp : 0;
     work.instructions += (shuffles + warps) * 3;
     work.cache_cycles += shuffles + warps;
     work.waiting += shuffles * kShuffleCycles + (warps > 0 ? 3 * kBarrierCycles : 0);
@@ -364,7 +396,8 @@ class Builder {
     for (size_t i = 1; i < own.size(); ++i) {
       if (!identical(sch_.get(own[i]).extent, chain_.extents[i])) return false;
     }
-    return nest->output.indices[nest->output.indices.size() - own.size()].is(own[0].var);
+    return nest->output.indices[nest->output.indices.size() - own.size() - chain_.behind].is(
+        own[0].var);
   }
 
   void bind_rows(const Loops& rows) {
@@ -372,9 +405,13 @@ class Builder {
     if (plan_.rows > 1) {
       const Loops parts = split(sch_, row_, {plan_.rows});
       grid = parts[0];
-      bind(sch_, row_ = parts[1], "threadIdx.y");
+      bind(sch_, row_ = parts[1], chain_.behind > 0 ? "threadIdx.x" : "threadIdx.y");
     }
     bind(sch_, grid, "blockIdx.x");
+  }
+
+  void bind_team(const LoopRV& loop) {
+    if (plan_.team > 1) bind(sch_, loop, chain_.behind > 0 ? "threadIdx.y" : "threadIdx.x");
   }
 
   /// A divisor of `steps` needs no guard.
@@ -420,14 +457,14 @@ class Builder {
     const std::vector<Buffer> dense = dense_inputs(block, columns);
     const Loops parts = split(sch_, fuse(sch_, columns), {unrolled, plan_.team, plan_.width});
     if (!sch_.get(block).init) {
-      bind(sch_, parts[2], "threadIdx.x");
+      bind_team(parts[2]);
       unroll(sch_, {parts[1]});
       return vectorize(sch_, parts[3]);
     }
     // The terms of a sum are taken one by one, so vectors of them are copied first.
     for (const Buffer& buffer : dense)
       (void)sch_.attempt([&] { copy_at(sch_, copy_for(block, buffer), parts[2], plan_.width); });
-    bind(sch_, parts[2], "threadIdx.x");
+    bind_team(parts[2]);
     unroll(sch_, {parts[1], parts[3]});
   }
 
@@ -437,6 +474,8 @@ class Builder {
                  count = chain_.extents.size();
     if (count == 1 && chain_.length <= plan_.team * plan_.width) return;
     const IndexMap map = IndexMap::from(rank, [&](std::vector<Expr> indices) {
+      const auto end = indices.end() - static_cast<std::ptrdiff_t>(chain_.behind);
+      std::rotate(end - static_cast<std::ptrdiff_t>(count), end, indices.end());
       Expr column = integer(0);
       for (size_t i = 0; i < count; ++i)
         column = column * *as_int(chain_.extents[i]) + indices[rank - count + i];
@@ -481,6 +520,15 @@ Stage row_teams(Schedule& sch, const std::vector<Member>& members, const Gpu& gp
            plan.splits > 1 ? builder.apply_split(gpu) : builder.apply();
          }});
   };
+  if (chain->behind > 0) {
+    for (int64_t team = 1; team <= 64 && team <= chain->length; team *= 2) {
+      for (int64_t rows = 16; rows <= 256; rows *= 2) {
+        if (team * rows >= 2 * gpu.warp_size && team * rows <= gpu.threads_per_block)
+          add({team, rows, 1, !chain->is_symbolic && ceil_div(chain->length, team) <= kMostKept});
+      }
+    }
+    return stage;
+  }
   for (int64_t width = widest; width >= std::max<int64_t>(widest / 2, 1); width /= 2) {
     for (const int64_t team : {2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512, 1024}) {
       if (team * width >= 2 * chain->length && !(chain->is_symbolic && team <= 512)) break;

@@ -7,6 +7,7 @@
 #include "tilewright/tune/rules/gpu/matrix_tiles.h"
 #include "tilewright/tune/rules/gpu/model.h"
 #include "tilewright/tune/rules/gpu/product.h"
+#include "tilewright/tune/rules/gpu/reshaping.h"
 #include "tilewright/tune/rules/gpu/steps.h"
 #include "tilewright/tune/rules/groups.h"
 
@@ -175,11 +176,13 @@ bool is_costly(const Member& producer) {
 std::vector<Stage> stages(Schedule& sch, const BlockRV& root, const Target& target,
                           const std::vector<std::string>& constants) {
   const Gpu& gpu = *target.gpu;
+  separate_phases(sch, *sch.get_child_blocks(root));
   expose_factors(sch, *sch.get_child_blocks(root), gpu);
   Blocks blocks = *sch.get_child_blocks(root);
   inline_light_blocks(sch, blocks, false);
   std::vector<Stage> all;
   take_product_chains(sch, blocks, target, all);
+  align_groups(sch, blocks);
   take_chains(sch, blocks, target, all);
   inline_light_blocks(sch, blocks, true);
   Groups sorted = sort_into_groups(sch, blocks, constants, Bodies::kAnyUpdate);

@@ -1,4 +1,5 @@
-// The primitives that trade storage for work, for a result that is needed in several passes.
+// The online softmax: one pass in place of those for a maximum, a sum and the weights.
+#include <cmath>
 #include <optional>
 #include <unordered_map>
 
@@ -67,7 +68,14 @@ class Online {
       if (!is_self_contained(result, change))
         refuse("cannot prove that each iteration updates all of {} that it reads", maximum);
     }
-    state.commit(loops[0].func, result.func);
+    Draft last(result.func);
+    if (const std::optional<Range> live = unmasked_iterations(loops)) {
+      last.edit(result, [&](For& shorter) {
+        shorter.extent = live->extent;
+        shorter.body = substitute(shorter.body, {{merged, merged + live->min}});
+      });
+    }
+    state.commit(loops[0].func, last.func());
     return merged;
   }
 
@@ -95,6 +103,81 @@ class Online {
       if (const Var axis = Var::from(axes[i])) map[axis] = values[i];
     }
     return map;
+  }
+
+  /// Where `x`, in a block, is minus infinity unless some condition holds, that condition.
+  Expr mask_of(const Expr& x) const {
+    const auto is_hidden = [](const Expr& value) {
+      return value.as<FloatImm>() && value.as<FloatImm>()->value == -HUGE_VAL;
+    };
+    if (const Call* choice = as_call(x, Op::kIfThenElse)) {
+      const Expr& test = choice->args[0];
+      return is_hidden(choice->args[2])   ? test
+             : is_hidden(choice->args[1]) ? logical_not(test)
+                                          : Expr();
+    }
+    const auto* read = x.as<Load>();
+    const std::vector<const Stage*> writers =
+        read ? flow_.writers(read->buffer) : std::vector<const Stage*>();
+    const Block* writer =
+        writers.size() == 1 && flow_.is_temporary(read->buffer) ? writers[0]->block() : nullptr;
+    const Store* write = writer && !writer->init ? writer->body.as<Store>() : nullptr;
+    if (!write || !identical(write->indices, axes_of(*writer)) || write->value.as<Load>())
+      return {};
+    const Expr mask = mask_of(write->value);
+    return mask ? substitute(mask, paired(write->indices, read->indices)) : mask;
+  }
+
+  /// The iterations of `loop` outside which the mask of `x`, in `block`, hides every element.
+  Range unmasked(const Expr& x, const BlockAt& block, const LoopAt& loop) const {
+    Analyzer analyzer = block.context();
+    Expr first = loop->min, end = loop->extent;
+    const Expr mask = mask_of(x);
+    if (!mask || mask.reads_memory() || !inside(block).is_exact(mask)) return {first, end};
+    std::vector<LoopAt> inner = loops_from(loop, block);
+    inner.erase(inner.begin());
+    for (const Expr& part : conjuncts(
+             inside(block).simplify(logical_and(conjunction(conjuncts(mask)), boolean(true))))) {
+      const auto* less = part.as<Binary>();
+      if (!less || (less->op != BinaryOp::kLt && less->op != BinaryOp::kLe)) continue;
+      const Expr slack =
+          substitute(cast(kInt64, less->b) - cast(kInt64, less->a), binding_map(*block));
+      arith::Sum rest = analyzer.sum(slack - (less->op == BinaryOp::kLt ? 1 : 0));
+      const int64_t step = rest.scale_of(loop->var);
+      const Expr start = analyzer.expr(rest.add(arith::Term{loop->var}, -step), kInt64);
+      const std::optional<Range> reach =
+          arith::relax(analyzer, {start, integer(1)}, iterators_of(inner));
+      if (step == 0 || !reach || uses(reach->min + reach->extent, loop->var)) continue;
+      const Expr whole_steps = floordiv(reach->min + reach->extent - 1, std::abs(step));
+      (step < 0 ? end : first) =
+          step < 0 ? minimum(end, whole_steps + 1) : maximum(first, -whole_steps);
+    }
+    const DType dtype = loop->var.dtype();
+    first = analyzer.simplify(minimum(first, loop->extent));
+    return {cast(dtype, first), cast(dtype, analyzer.simplify(maximum(end - first, 0)))};
+  }
+
+  /// An iteration in which every term of the maximum is masked adds nothing to the sums that follow
+  /// it.
+  std::optional<Range> unmasked_iterations(const std::vector<LoopAt>& loops) const {
+    if (changes_.size() != 1) return std::nullopt;
+    const Maximum& maximum = maxima_.at(changes_[0].first);
+    const auto is_inside = [&](const Stage* stage) {
+      return std::ranges::any_of(loops, [&](auto& loop) { return stage->is_within(loop.stmt()); });
+    };
+    for (const Stage& stage : flow_.stages()) {
+      if (!is_inside(&stage) || stage.stmt().is(maximum.block.stmt())) continue;
+      for (const Buffer& buffer : stage.touches.writes) {
+        if (!contains(rescaled_, buffer) &&
+            (!flow_.is_temporary(buffer) || !std::ranges::all_of(flow_.readers(buffer), is_inside)))
+          return std::nullopt;
+      }
+    }
+    const Range live = unmasked(maximum.term, maximum.block, maximum.loop);
+    const auto agrees = [&](const Range& other) {
+      return identical(other.min, live.min) && identical(other.extent, live.extent);
+    };
+    return std::ranges::all_of(powers_, agrees) ? std::optional(live) : std::nullopt;
   }
 
   bool is_running(const Buffer& buffer) const {
@@ -176,6 +259,12 @@ class Online {
     }
     const Element element{write->indices, analyse(is_sum ? update->terms[0] : write->value, block)};
     const auto& [value, peak, divisor] = element.scale;
+    for_each<Call>(write->value, [&](const Call& power) {
+      const Binary* shifted =
+          power.op == Op::kExp ? as_binary(power.args[0], BinaryOp::kSub) : nullptr;
+      if (shifted && peak && identical(shifted->b, peak))
+        powers_.push_back(unmasked(shifted->a, block, loop));
+    });
     const VarMap indexed = paired(write->indices, write->indices);
     const auto is_shared = [&](const Expr& read) {
       return std::ranges::none_of(read.as<Load>()->indices, &Expr::reads_memory) &&
@@ -195,6 +284,7 @@ class Online {
       return;
     }
 
+    rescaled_.push_back(write->buffer);
     const Buffer change = change_of(peak.as<Load>()->buffer);
     const Stmt init = take_init(block, loop, block->init);
     surround(loop,
@@ -284,55 +374,12 @@ class Online {
   std::vector<Buffer> sums_;
   std::unordered_map<Buffer, Element> scaled_;
   std::vector<std::pair<Buffer, Buffer>> changes_;  // For each maximum that a sum follows.
+  std::vector<Buffer> rescaled_;
   std::vector<Stmt> divisions_;
+  std::vector<Range> powers_;  // The iterations in which each exp may be other than 0.
 };
 
 }  // namespace
-
-Id recompute(State& state, const BlockAt& block, const std::vector<BlockAt>& consumers) {
-  const Dataflow flow(block.scope());
-  const Stage& stage = flow.stage(block);
-  require_functional(flow, stage);
-  require_unconditional(block);
-  require_partial_results_unused(flow, stage);
-  if (!stage.touches.opaque.empty() || child_blocks(block).size() > 0)
-    refuse("{} does more than load and store", block);
-  if (consumers.empty()) refuse("it takes one consumer or more");
-  Place nest = block;
-  while (nest.path.end()[-2]->as<For>()) nest = nest.prefix(nest.path.size() - 1);
-  if (nest.path.size() > flow.scope().path.size() + 2)
-    refuse("{} shares its loops with another statement", block);
-  require_no_jumps(nest);
-  bool has_effects = false;
-  walk(block.stmt(), [&](const Expr& expr) { return !(has_effects |= expr.has_effects()); });
-  if (has_effects) refuse("{} makes a call that may have effects", block);
-
-  Draft draft(block.func);
-  BufferMap twins;
-  for (const Buffer& buffer : stage.touches.writes) {
-    if (!flow.is_temporary(buffer) && !is_self_contained(flow.scope(), buffer))
-      refuse("cannot prove that {} writes all of {} that is read after it", block, buffer);
-    twins[buffer] = buffer_like(buffer, buffer->name + "_again", buffer->shape, buffer->scope);
-    draft.allocate(flow.scope(), twins[buffer]);
-  }
-  for (const BlockAt& consumer : consumers) {
-    const auto is_it = [&](const Stage* other) { return other->stmt().is(consumer.stmt()); };
-    if (std::ranges::none_of(flow.consumers(stage), is_it))
-      refuse("{} is not a consumer of {}", consumer, block);
-    for (const Buffer& buffer : stage.touches.writes) {
-      if (flow.stage(consumer).touches.hides(buffer))
-        refuse("{} reaches {} through a view or its address", consumer, buffer);
-    }
-    draft.replace(consumer, [&](const Stmt& stmt) { return replace_buffers(stmt, twins); });
-  }
-  const Stmt twin = map_blocks(replace_buffers(clone(nest.stmt()), twins), [](Block copy) -> Stmt {
-    copy.name += "_again";
-    return copy;
-  });
-  draft.replace(nest, [&](const Stmt& stmt) { return seq({stmt, twin}); });
-  draft.commit(state);
-  return innermost_block(twin).id;
-}
 
 Var merge_online(State& state, const std::vector<LoopAt>& loops) {
   if (loops.size() < 2) refuse("it takes two loops or more");
