@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tilewright/ir/build.h"
 #include "tilewright/ir/equal.h"
 #include "tilewright/script/specialize.h"
 #include "tilewright/tune/ceiling.h"
@@ -36,6 +37,19 @@ constexpr int64_t kAmpleTrials = 500;
 constexpr int64_t kStall = 100;
 constexpr int64_t kTheirTurn = 2;
 
+/// Tells the model the sizes that candidates will be timed at, if real data fix some.
+Module with_sizes_of(const runtime::NamedArrays& inputs, Module module, const std::string& entry) {
+  PrimFunc& func = module.functions.at(entry);
+  const VarMap fixed = sizes_fixed_by(inputs, func);
+  if (fixed.empty() || !rules::typical_sizes(func).empty()) return module;
+  std::vector<int64_t> sizes;
+  for (const Var& symbol : symbols_of(func))
+    sizes.push_back(fixed.contains(symbol) ? std::abs(as_int(fixed.at(symbol)).value_or(0))
+                                           : kDefaultSymbolValue);
+  func = rules::with_typical_sizes(func, sizes);
+  return module;
+}
+
 }  // namespace
 
 /// What compiles candidates, with its own copy of what that needs.
@@ -68,7 +82,9 @@ Task::Task(const Module& module, const std::string& entry, const TuneOptions& op
        options.inputs, options.seed, [this] { now_(); }, target.gpu.has_value()},
       target);
   if (!schedules) return;
-  if (!options.is_confined) space_.emplace(module_, this->entry(), target, constants);
+  if (!options.is_confined)
+    space_.emplace(with_sizes_of(options.inputs, module_, this->entry()), this->entry(), target,
+                   constants);
   may_add_theirs_ = options.rules == Rules::kAuto && !options.space &&
                     options.seconds.value_or(options.trials ? kInfinity : 0) >= kAmpleSeconds &&
                     options.trials.value_or(kAmpleTrials) >= kAmpleTrials;

@@ -10,7 +10,6 @@
 #include "tilewright/arith/block_regions.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/interface.h"
-#include "tilewright/script/print.h"
 #include "tilewright/script/specialize.h"
 #include "tilewright/tune/build.h"
 #include "tilewright/tune/check.h"
@@ -28,8 +27,10 @@ using Sizes = std::vector<int64_t>;
 /// last. The first is where the work begins to be worth sharing among threads.
 constexpr int kMostCuts = 3;
 constexpr double kLeastRatio = 8;
-/// A result with a side no longer than this cannot fill the usual tiles, however large the others.
-constexpr int64_t kThin = 8;
+/// However large its other sides, a result with so few columns cannot fill a vector, and one with
+/// so few rows cannot repay the packing of an operand.
+constexpr int64_t kFewColumns = 8;
+constexpr int64_t kFewRows = 32;
 constexpr size_t kMostThinVariants = 2;
 /// Beyond these, larger sizes want no other schedule, and only take longer to measure.
 constexpr double kMostCycles = 3e8;
@@ -74,10 +75,10 @@ class Divider {
       if (2 * cut > most) break;
       // Where the least sizes already fill the threads, only a size of 1 is worth a variant.
       if (cut == least && cut > 1) continue;
-      regions.push_back({le(product(), integer(static_cast<int64_t>(cut))), between(low, cut)});
+      regions.push_back(at_most(varying_, static_cast<int64_t>(cut), between(low, cut)));
       low = cut + 1;
     }
-    regions.push_back({{}, between(low, most)});
+    regions.push_back({.sizes = between(low, most)});
     const std::vector<Region> thin = thin_regions(regions.back().sizes);
     regions.insert(regions.begin() + (regions.size() > 1 && serial > least ? 1 : 0), thin.begin(),
                    thin.end());
@@ -120,24 +121,31 @@ class Divider {
     const runtime::Signature signature = signature_of(func_);
     std::vector<Region> regions;
     for (const size_t i : varying_) {
-      bool is_side = false;
-      for (size_t k = 0; k < func_->params.size(); ++k)
-        is_side |=
-            signature.parameters[k].is_written && in_shape(func_->params[k].buffer, symbols_[i]);
-      if (!is_side || varying_.size() == 1 || ranges_[i].least > kThin || largest[i] <= 2 * kThin ||
+      int64_t thin = 0;
+      for (size_t k = 0; k < func_->params.size(); ++k) {
+        const Buffer& buffer = func_->params[k].buffer;
+        if (signature.parameters[k].is_written && in_shape(buffer, symbols_[i]))
+          thin = uses(buffer->shape.back(), symbols_[i]) ? kFewColumns : kFewRows;
+      }
+      if (varying_.size() == 1 || ranges_[i].least > thin || largest[i] <= 2 * thin ||
           regions.size() == kMostThinVariants)
         continue;
-      regions.push_back({le(symbols_[i], kThin), largest});
-      regions.back().sizes[i] = std::max(ranges_[i].least, kThin / 2);
+      regions.push_back(at_most({i}, thin, largest));
+      regions.back().sizes[i] = std::max(ranges_[i].least, thin == kFewRows ? thin / 4 : thin / 2);
     }
     return regions;
   }
 
-  Expr product() const {
-    if (varying_.size() == 1) return symbols_[varying_[0]];
-    Expr all = constant(kInt64, 1);
-    for (const size_t i : varying_) all = all * cast(kInt64, symbols_[i]);
-    return all;
+  /// Where the product of some symbols is no more than `bound`.
+  Region at_most(const std::vector<size_t>& factors, int64_t bound, Sizes sizes) const {
+    Expr product = constant(kInt64, 1);
+    std::vector<std::string> names;
+    for (const size_t i : factors) {
+      product = factors.size() == 1 ? Expr(symbols_[i]) : product * cast(kInt64, symbols_[i]);
+      names.push_back(symbols_[i].name());
+    }
+    return {le(product, bound), fmt::format("{} <= {}", fmt::join(names, " * "), bound),
+            std::move(sizes)};
   }
 
   double volume(const Sizes& sizes) const {
@@ -190,7 +198,7 @@ class Divider {
 };
 
 /// The symbols that the constants fix become numbers, so that those can be packed ahead of time.
-PrimFunc with_sizes_of(const runtime::NamedArrays& constants, const PrimFunc& func) {
+PrimFunc specialized_for(const runtime::NamedArrays& constants, const PrimFunc& func) {
   VarMap sizes = sizes_fixed_by(constants, func);
   for (const Param& param : func->params) sizes.erase(param.var);
   std::erase_if(sizes, [&](const auto& entry) { return !is_size(func, entry.first); });
@@ -256,7 +264,7 @@ Variants::Variants(const Module& program, CompileOptions options,
          "`{}` has a range in `shapes`, but `constants` or `inputs` fix it at {}", symbol.name(),
          *as_int(size));
   }
-  func = with_sizes_of(options_.constants, func);
+  func = specialized_for(options_.constants, func);
   const VarMap fixed = sizes_fixed_by(arrays, func);
   std::vector<SizeRange> ranges;
   for (const Var& symbol : symbols_of(func)) {
@@ -288,12 +296,12 @@ Kernel Variants::join(const std::vector<Kernel>& kernels,
     const Kernel& kernel = kernels.at(i);
     if (!variants.empty() && kernel.trace() == variants.front().trace) continue;
     const Expr& condition = regions_[i].condition;
-    Variant variant{condition ? to_script(condition) : "", {}, kernel.trace(), kernel.summary()};
+    Variant variant{regions_[i].text, {}, kernel.trace(), kernel.summary()};
     for (size_t k = 0; k < symbols.size(); ++k) {
       if (is_size(func, symbols[k])) variant.sizes[symbols[k].name()] = regions_[i].sizes[k];
     }
     Stmt own = body_over(func, kernel.module().functions.at(options_.entry));
-    if (const auto* root = own.as<Block>()) {
+    if (const auto* root = own.as<Block>(); root && size() > 1) {
       Block named = *root;
       named.name = fmt::format("variant_{}", i);
       own = arith::with_inferred_regions(std::move(named));
@@ -304,7 +312,8 @@ Kernel Variants::join(const std::vector<Kernel>& kernels,
     variants.insert(variants.begin(), std::move(variant));
   }
   Module joined = largest;
-  joined.functions.at(options_.entry) = with_body(func, Block{.name = "root", .body = body});
+  joined.functions.at(options_.entry) =
+      with_body(func, size() > 1 ? Block{.name = "root", .body = body} : body);
   const Builder builder(largest, options_);
   return builder
       .kernel(joined, trace, KernelCache(joined, builder, options_.target).image(),

@@ -31,6 +31,7 @@ class Variants {
 
   struct Region {
     Expr condition;              // Null in the last.
+    std::string text;            // The same, for people.
     std::vector<int64_t> sizes;  // Of each symbol.
   };
 

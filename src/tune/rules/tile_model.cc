@@ -167,11 +167,12 @@ class Estimate {
       largest = std::max(largest, work_before(std::floor(tasks_ * (thread + 1) / threads_)) -
                                       work_before(std::floor(tasks_ * thread / threads_)));
     }
-    // At other sizes, the tasks will not come out even.
-    const bool is_open = threads_ > 1 && std::ranges::any_of(outer_, [&](const Loop& loop) {
-                           return loop.trips > 1 && nest_.axes[loop.axis].is_symbolic;
-                         });
-    return std::min(largest + (is_open ? 0.5 / tasks_ : 0), 1.0);
+    // At other sizes the tasks will not come out even, and at the least there may be too few.
+    constexpr double kRiskOfIdling = 0.03;
+    double sure = 1;
+    for (const Loop& loop : outer_) sure *= nest_.axes[loop.axis].is_symbolic ? 1 : loop.trips;
+    if (sure == tasks_) return largest;
+    return std::min(largest + 0.5 / tasks_ + (sure < threads_ ? kRiskOfIdling / threads_ : 0), 1.0);
   }
 
   /// The lines of output that a thread shares with another. Callers' arrays seldom start at a line,
