@@ -49,12 +49,13 @@ def test_a_matmul(a, b, sums, instruction, flag, m, n, k, flips):
 
 @pytest.mark.parametrize("a, b, sums, instruction, flag", KINDS[:1] + KINDS[2:])
 @pytest.mark.parametrize("channels", [32, 19, 3, 5])
-def test_a_padded_convolution(a, b, sums, instruction, flag, channels):
-    x, w = (
-        te.placeholder((1, 7, 9, channels), a, "X"),
-        te.placeholder((3, 3, channels, 40), b, "Weights"),
-    )
-    tensors = [x, w, ops.conv(x, w, 1, 1, data_layout="NHWC", out_dtype=sums)]
+@pytest.mark.parametrize("layout, padding", [("NHWC", 1), ("NCHW", 1), ("NCHW", 0)])
+def test_a_convolution(a, b, sums, instruction, flag, channels, layout, padding):
+    sizes = {"N": 1, "H": 7, "W": 9, "C": channels}
+    filters = (3, 3, channels, 40) if layout == "NHWC" else (40, channels, 3, 3)
+    x = te.placeholder([sizes[letter] for letter in layout], a, "X")
+    w = te.placeholder(filters, b, "Weights")
+    tensors = [x, w, ops.conv(x, w, 1, padding, data_layout=layout, out_dtype=sums)]
     func = te.create_prim_func(tensors)
     x, w, y = map(values, tensors)
     expected = np.empty_like(y)

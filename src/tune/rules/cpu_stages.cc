@@ -62,6 +62,27 @@ void join_short_sums(Schedule& sch, const Blocks& blocks, const Target& target) 
   }
 }
 
+/// Splits an axis of the output by the size of its groups, where a vector would otherwise take in
+/// parts of several, as it would in a convolution with 24 channels to a group.
+void split_groups(Schedule& sch, const Blocks& blocks, const Target& target) {
+  for (const BlockRV& block : blocks) {
+    const std::optional<Member> member = sch.get(block).init ? as_member(sch, block) : std::nullopt;
+    if (!member) continue;
+    const Nest& nest = member->nest;
+    const int64_t lanes = nest.lanes(target.vector_bits);
+    for (const Axis& axis : nest.axes) {
+      int64_t size = 0;
+      for_each<Binary>(nest.value, [&](const Binary& node) {
+        if (node.op == BinaryOp::kFloorDiv && node.a.is(axis.loop.var))
+          size = as_int(node.b).value_or(size);
+      });
+      if (size > 1 && size < axis.extent && axis.extent % size == 0 && size % lanes != 0 &&
+          lanes % size != 0 && !axis.is_reduction && !axis.is_symbolic)
+        (void)sch.split(axis.loop, {std::nullopt, size});
+    }
+  }
+}
+
 /// Gives each thread a part of a long reduction that has too few results to share out.
 void share_long_sums(Schedule& sch, const Blocks& blocks, const Target& target) {
   for (const BlockRV& block : blocks) {
@@ -143,6 +164,7 @@ std::vector<Stage> cpu_stages(Schedule& sch, const BlockRV& root, const Target& 
                               const std::vector<std::string>& constants) {
   prepare_narrow_sums(sch, *sch.get_child_blocks(root), target, constants);
   inline_cheap_blocks(sch, *sch.get_child_blocks(root));
+  split_groups(sch, *sch.get_child_blocks(root), target);
   join_short_sums(sch, *sch.get_child_blocks(root), target);
   if (target.threads > 1) share_long_sums(sch, *sch.get_child_blocks(root), target);
   const Blocks blocks = *sch.get_child_blocks(root);

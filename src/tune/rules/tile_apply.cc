@@ -24,8 +24,11 @@ class Tiler {
   void apply() {
     const std::optional<Member>& epilogue = contraction_.group.epilogue;
     const BlockRV writer = epilogue ? epilogue->block : *sch_.cache_write(block_, 0, "local");
-    const std::optional<BlockRV> panel = cache(axes_.panel, plan_.packing);
-    const std::optional<BlockRV> strip = cache(axes_.strip, plan_.strip_packing);
+    std::optional<BlockRV> panel;
+    std::optional<BlockRV> strip;
+    if (plan_.packing != Staging::kNone) panel = cache(axes_.panel->input);
+    if (plan_.strip_packing != Staging::kNone)
+      strip = cache(shape_.interleaved ? *shape_.interleaved : axes_.strip->input);
     if (contraction_.pad && plan_.padding == Staging::kNone)
       *sch_.compute_inline(contraction_.group.producers[*contraction_.pad].block);
 
@@ -36,9 +39,12 @@ class Tiler {
     if (panel)
       pack(*panel, *axes_.panel, shape_.width(), plan_.packing,
            plan_.panels_first ? panels_ : task_home);
-    if (strip)
+    if (strip && shape_.interleaved) {
+      interleave(*strip, plan_.strip_packing);
+    } else if (strip) {
       pack(*strip, *axes_.strip, shape_.rows, plan_.strip_packing,
            plan_.panels_first ? task_home : task_[task_.size() - 2]);
+    }
     place_producers();
     if (!axes_.output_is_dense) put_columns_last();
     finish_writer(writer, home);
@@ -54,11 +60,9 @@ class Tiler {
   }
 
  private:
-  std::optional<BlockRV> cache(const std::optional<Packable>& operand, Staging staging) {
-    if (staging == Staging::kNone) return std::nullopt;
+  BlockRV cache(size_t input) {
     const std::vector<BufferRegion>& reads = sch_.get(block_).reads;
-    const auto read =
-        std::ranges::find(reads, nest_.inputs[operand->input].buffer, &BufferRegion::buffer);
+    const auto read = std::ranges::find(reads, nest_.inputs[input].buffer, &BufferRegion::buffer);
     return *sch_.cache_read(block_, static_cast<int>(read - reads.begin()), "global", {block_});
   }
 
@@ -151,9 +155,13 @@ class Tiler {
         }
         std::tie(parts[depth], last.emplace_back()) = divide(T(parts[depth]), contraction_.terms);
       }
+      std::vector<T> first;
+      if (operand.group != 0)
+        std::tie(first.emplace_back(), parts[across]) = divide(T(parts[across]), operand.group);
       const auto [tile, within] = divide(parts[across], width);
+      first.push_back(tile);
       parts.erase(parts.begin() + static_cast<std::ptrdiff_t>(across));
-      parts.insert(parts.begin(), tile);
+      parts.insert(parts.begin(), first.begin(), first.end());
       parts.push_back(within);
       parts.insert(parts.end(), last.begin(), last.end());
       return parts;
@@ -183,10 +191,40 @@ class Tiler {
     mark_parallel(sch_, {loops[0]}, threads);
   }
 
+  /// Has `copier` lay the terms of each dot product side by side, as a new last axis.
+  void interleave(const BlockRV& copier, Staging staging) {
+    const Operand& source = nest_.inputs[*shape_.interleaved];
+    const size_t depth = contraction_.depth_dimensions(source).first;
+    const Band home = staging == Staging::kLocal ? tasks_.back() : contraction_.group.anchor.band;
+    if (home) *sch_.compute_at(copier, *home, true, -1, kExtended);
+    Loops loops = own_loops(sch_, copier, home);
+    if (loops.size() != source.indices.size()) throw Refusal("a copy has loops of its own", {});
+    const Loops parts = *sch_.split(loops[depth], {std::nullopt, contraction_.terms});
+    loops[depth] = parts[0];
+    loops.push_back(parts[1]);
+    *sch_.reorder(loops);
+    const IndexMap groups = IndexMap::from(source.indices.size(), [&](std::vector<Expr> index) {
+      index.push_back(floormod(index[depth], contraction_.terms));
+      index[depth] = floordiv(index[depth], contraction_.terms);
+      return index;
+    });
+    *sch_.run("transform_layout", copier, write_buffer(0), groups, Value(),
+              /*assume_injective=*/true);
+    *sch_.unroll(loops.back());
+    *sch_.vectorize(loops.end()[-2], kExtended);
+    if (home) return;
+    mark_parallel(sch_,
+                  {loops.begin(), loops.begin() + static_cast<std::ptrdiff_t>(
+                                                      std::min(depth + 1, loops.size() - 2))},
+                  threads_for(source.footprint(nest_.whole()) / kL3Bandwidth, target_));
+  }
+
   void place_producers() {
     const std::vector<Member>& producers = contraction_.group.producers;
     for (size_t i = 0; i < producers.size(); ++i) {
-      if (i != contraction_.pad || plan_.padding == Staging::kWhole) {
+      if (i == contraction_.pad && contraction_.is_padded(shape_.interleaved)) {
+        interleave(producers[i].block, plan_.padding);
+      } else if (i != contraction_.pad || plan_.padding == Staging::kWhole) {
         schedule_pointwise(sch_, producers[i], target_);
       } else if (plan_.padding == Staging::kLocal) {
         *sch_.compute_at(producers[i].block, tasks_.back());

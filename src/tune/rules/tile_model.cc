@@ -309,7 +309,10 @@ class Estimate {
                             real(shape_.uses_dots ? contraction_.terms : 1),
                         share);
     }
-    if (axes_.strip) {
+    if (shape_.interleaved) {
+      total += staged_cycles(nest_.inputs[*shape_.interleaved], plan_.strip_packing,
+                             kTransposeCycles, share);
+    } else if (axes_.strip) {
       total += staged_cycles(nest_.inputs[axes_.strip->input], plan_.strip_packing,
                              kTransposeCycles * 2, share);
     }

@@ -27,10 +27,11 @@ enum class Staging : uint8_t {
 inline constexpr double kCopyCycles = 1.5;
 inline constexpr double kTransposeCycles = 3;
 
-/// An input that one axis of the tile indexes, in one dimension and by itself.
+/// An input that one axis of the tile indexes, in one dimension: by itself, or within a group.
 struct Packable {
   size_t input;
   size_t dimension;
+  int64_t group = 0;  // Its size, if the index also counts groups.
 };
 
 /// What follows from the choice of the two axes of the tile.
@@ -61,6 +62,9 @@ struct TileShape {
 
   /// Whether its operands can be laid out for the dot-product instruction.
   bool uses_dots = false;
+  /// The input, if any, that is not a strip but has to be copied for that, as a channels-first
+  /// image is.
+  std::optional<size_t> interleaved;
 
   int64_t width() const { return vectors * axes->lanes; }
 };
@@ -70,11 +74,11 @@ struct TilePlan {
   size_t cut;         // The position in `TileAxes::rows` of the axis that tasks divide.
   int64_t task_rows;  // How many steps of it a task has, or tiles if it is the tile's row axis.
   int64_t task_panels;
-  bool columns_first;  // Among the tasks.
-  bool panels_first;   // Within a task.
-  int64_t depth;       // The length of a block of `Contraction::depth_axis`, or 0.
-  Staging packing;     // Of the panel.
-  Staging strip_packing;
+  bool columns_first;     // Among the tasks.
+  bool panels_first;      // Within a task.
+  int64_t depth;          // The length of a block of `Contraction::depth_axis`, or 0.
+  Staging packing;        // Of the panel.
+  Staging strip_packing;  // Or of the interleaved input, unless padding it does that too.
   Staging padding;
 
   bool is_parallel;
@@ -104,6 +108,7 @@ struct Contraction {
 
   const Nest& nest() const { return group.anchor.nest; }
   bool is_constant(const Operand& operand) const;
+  bool is_padded(std::optional<size_t> input) const { return pad && input == padded_input; }
   const Skipping& skipping(const TilePlan& plan) const {
     return pad && plan.padding == Staging::kNone ? padded_skipping : own_skipping;
   }

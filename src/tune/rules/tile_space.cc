@@ -6,6 +6,7 @@
 #include <set>
 
 #include "tilewright/ir/build.h"
+#include "tilewright/ir/equal.h"
 #include "tilewright/support/integer.h"
 #include "tilewright/tune/rules/tile_plan.h"
 
@@ -79,14 +80,17 @@ std::optional<Packable> find_packable(const Contraction& contraction, size_t axi
     const auto uses_axis = [&](const Operand::Dimension& dimension) {
       return dimension.axes[axis];
     };
-    const auto own = std::ranges::find_if(
-        input.indices, [&](const Expr& index) { return index.is(nest.axes[axis].loop.var); });
-    const bool is_padded = contraction.pad && i == contraction.padded_input;
-    if (own != input.indices.end() && std::ranges::count_if(input.dimensions, uses_axis) == 1 &&
-        !is_padded && !(other && input.axes[*other]) &&
-        std::ranges::count(nest.inputs, input.buffer, &Operand::buffer) == 1) {
-      return Packable{i, static_cast<size_t>(own - input.indices.begin())};
-    }
+    if (std::ranges::count_if(input.dimensions, uses_axis) != 1 || contraction.is_padded(i) ||
+        (other && input.axes[*other]) ||
+        std::ranges::count(nest.inputs, input.buffer, &Operand::buffer) != 1)
+      continue;
+    const size_t own = std::ranges::find_if(input.dimensions, uses_axis) - input.dimensions.begin();
+    const Axis& moving = nest.axes[axis];
+    if (input.indices[own].is(moving.loop.var)) return Packable{i, own};
+    if (axis > 0 && !moving.is_symbolic &&
+        identical(input.indices[own],
+                  nest.axes[axis - 1].loop.var * moving.extent + moving.loop.var))
+      return Packable{i, own, moving.extent};
   }
   return std::nullopt;
 }
@@ -196,13 +200,14 @@ std::vector<TileShape> shapes_for(const Contraction& contraction, const TileAxes
     if (contraction.terms > 1 && axes.panel && axes.lanes >= 4 &&
         !unrolled[contraction.depth_axis]) {
       const size_t other = 1 - axes.panel->input;
-      const auto can_pack = [&](size_t input) {
-        return contraction.depth_dimensions(nest.inputs[input]).second > 0;
-      };
-      shape.uses_dots =
-          shape.strides[other] == 0 && can_pack(axes.panel->input) &&
-          (nest.stride(nest.inputs[other], contraction.depth_axis, contraction.terms) == 1 ||
-           (shape.strip_is_scattered && can_pack(other)));
+      const bool is_side_by_side =
+          nest.stride(nest.inputs[other], contraction.depth_axis, contraction.terms) == 1;
+      const size_t digits = contraction.depth_dimensions(nest.inputs[other]).second;
+      shape.uses_dots = shape.strides[other] == 0 &&
+                        contraction.depth_dimensions(nest.inputs[axes.panel->input]).second > 0 &&
+                        (is_side_by_side || digits == 1);
+      if (shape.uses_dots && !is_side_by_side && !shape.strip_is_scattered)
+        shape.interleaved = other;
     }
     std::vector<TileShape> same_width;
     for (shape.rows = height; shape.rows >= 1; --shape.rows) {
@@ -331,13 +336,17 @@ std::vector<TilePlan> plans_for(const Contraction& contraction, const TileShape&
            shape.strides[axes.panel->input] != 1;
   });
   branch(plans, &TilePlan::strip_packing, stagings, [&](const TilePlan& p) {
+    if (shape.interleaved)
+      return (p.strip_packing == Staging::kNone) == contraction.is_padded(shape.interleaved);
     return p.strip_packing == Staging::kNone ? !(shape.uses_dots && shape.strip_is_scattered)
                                              : shape.strip_is_scattered;
   });
   branch(plans, &TilePlan::padding, stagings, [&](const TilePlan& p) {
     if (!contraction.pad || p.padding != Staging::kNone)
       return contraction.pad || p.padding == Staging::kNone;
-    if (shape.uses_dots && contraction.padded_skipping.axes[contraction.depth_axis]) return false;
+    if (contraction.is_padded(shape.interleaved) ||
+        (shape.uses_dots && contraction.padded_skipping.axes[contraction.depth_axis]))
+      return false;
     // Tests that differ from tile to tile keep the sums out of registers, unless they can be
     // peeled.
     const bool varies = axes.row && contraction.padded_skipping.axes[*axes.row] &&
@@ -436,9 +445,11 @@ Stage register_tiles(const Group& group, const Target& target) {
     if (all[axis].is_reduction && all[axis].extent > 1) contraction.reductions.push_back(axis);
   }
   if (contraction.reductions.empty()) return {};
-  contraction.depth_axis = *std::ranges::max_element(contraction.reductions, {},
-                                                     [&](size_t axis) { return all[axis].extent; });
   contraction.terms = dot_product_for(contraction.nest(), target).value_or(1);
+  // Of equals, a dot product wants the innermost, along which memory is likely to be dense.
+  contraction.depth_axis = *std::ranges::max_element(contraction.reductions, {}, [&](size_t axis) {
+    return std::pair(all[axis].extent, contraction.terms > 1 ? axis : 0);
+  });
   find_padding(contraction);
   find_shapes(*space);
 
