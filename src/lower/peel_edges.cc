@@ -24,7 +24,8 @@ class EdgeFinder : public Visitor {
   explicit EdgeFinder(Analyzer& analyzer) : outside_(analyzer), inside_(analyzer) {}
 
   /// An undecided condition: that the guard holds in all of a tile, or else in any of it, or else
-  /// in any of its last vector. So only one vector needs a mask, even where the edge is symbolic.
+  /// in any of its last vector. So a tile that is repeated has only one mask, even at a symbolic
+  /// edge.
   Expr find(const Stmt& stmt) {
     visit(stmt);
     return edge_;
@@ -45,7 +46,10 @@ class EdgeFinder : public Visitor {
     } else if (const auto* branch = stmt.as<If>()) {
       for (const Expr& part : conjuncts(branch->condition)) consider(part);
     }
+    const int repeats = stmt.as<For>() && !is_tile_loop(*stmt.as<For>()) ? 1 : 0;
+    repeats_ += repeats;
     descend(stmt);
+    repeats_ -= repeats;
   }
 
  private:
@@ -67,7 +71,7 @@ class EdgeFinder : public Visitor {
     }
     if (spread.is_point() || outer.is_constant()) return;
     std::vector offsets{spread.lo, spread.hi};
-    const int64_t vectors = vector > 1 ? (spread.hi - spread.lo) / vector : 0;
+    const int64_t vectors = vector > 1 && repeats_ > 0 ? (spread.hi - spread.lo) / vector : 0;
     for (int64_t i = vectors; i > 0 && vectors < kMaxEdgeVectors; --i)
       offsets.push_back(spread.hi - i * vector);
     for (const int64_t offset : offsets) {
@@ -83,6 +87,7 @@ class EdgeFinder : public Visitor {
   Analyzer inside_;  // It also knows the loops under the statement.
   VarSet inner_;
   VarSet lanes_;
+  int repeats_ = 0;  // How many loops run the tile again.
   std::unordered_map<Var, arith::Interval> tile_;
   Expr edge_;
 };
