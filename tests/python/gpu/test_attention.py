@@ -47,16 +47,20 @@ def random_arrays(tensors, **sizes):
     return [rng.standard_normal(s).astype(t.dtype) for s, t in zip(shapes, tensors, strict=True)]
 
 
-def check(kernel, arrays, mask=None):
-    assert kernel.source().count("__global__") == 1
-    on_gpu.call(kernel, *arrays)
-    q, k, v, *bias, y = (array.astype("float64") for array in arrays)
-    scores = q @ k.swapaxes(-1, -2) * 0.2 + sum(bias)
+def attended(q, k, v, *bias, mask=None):
+    scores = q.astype("float64") @ k.astype("float64").swapaxes(-1, -2) * 0.2 + sum(bias)
     if mask in SEES:
         scores = np.where(SEES[mask](*np.indices(scores.shape[-2:])), scores, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
-    tolerance = 4e-3 if arrays[0].dtype == "float16" else 3e-2
-    np.testing.assert_allclose(y, weights / weights.sum(-1, keepdims=True) @ v, atol=tolerance)
+    return weights / weights.sum(-1, keepdims=True) @ v.astype("float64")
+
+
+def check(kernel, arrays, mask=None):
+    assert kernel.source().count("__global__") == 1
+    on_gpu.call(kernel, *arrays)
+    *inputs, y = arrays
+    tolerance = 3e-2 if y.dtype == "bfloat16" else 4e-3
+    np.testing.assert_allclose(y.astype("float64"), attended(*inputs, mask=mask), atol=tolerance)
 
 
 def compiled(tensors, target, algebraic=False):
@@ -96,6 +100,23 @@ def test_long_rows_go_a_piece_at_a_time(
     )
     assert ("merge_online" in kernel.trace) == algebraic
     check(kernel, random_arrays(tensors), mask)
+
+
+@pytest.mark.parametrize("keys, algebraic", [(90, False), (450, True)])
+def test_heads_may_share_their_keys(keys, algebraic):
+    q, k, v = (te.placeholder((h, n, 32), "float16") for h, n in ((4, 70), (2, keys), (2, keys)))
+
+    def for_each_head(x):
+        return te.compute((4, keys, 32), lambda h, j, d: x[h // 2, j, d])
+
+    dots = ops.matmul(q, for_each_head(k), transpose_b=True, out_dtype="float32")
+    weights = ops.cast(ops.softmax(ops.multiply(dots, 0.2)), "float16")
+    tensors = q, k, v, ops.matmul(weights, for_each_head(v), out_dtype="float32")
+    kernel = compiled(tensors, HOPPER, algebraic)
+    assert kernel.source().count("__global__") == 1
+    on_gpu.call(kernel, *(arrays := random_arrays(tensors)))
+    q, k, v, y = arrays
+    np.testing.assert_allclose(y, attended(q, k.repeat(2, 0), v.repeat(2, 0)), atol=4e-3)
 
 
 @pytest.mark.parametrize("keys, algebraic", [(100, False), (700, False), (700, True)])

@@ -50,6 +50,25 @@ bool works_on_rows(const Schedule& sch, const Member& member, const Chain& chain
   return reads_whole_rows;
 }
 
+/// The group as a batch of products over one axis each for M and N. So heads that share their keys
+/// stay apart, as they are in the blocks along the rows.
+std::optional<Product> batched_product(const Schedule& sch, const Group& group, const Gpu& gpu) {
+  std::optional<Product> product = matrix_product(sch, group, gpu);
+  if (!product) return product;
+  const auto alone = [&](const Product::Digit& digit) {
+    return Product::Index{{digit}, digit.extent, group.anchor.nest.axes[digit.axis].is_symbolic};
+  };
+  for (const Product::Role role : {kM, kN}) {
+    const std::vector<Product::Digit> digits = product->indices[role].digits;
+    std::transform(digits.begin(), digits.end() - 1, std::back_inserter(product->outer), alone);
+    product->indices[role] = alone(digits.back());
+  }
+  std::ranges::sort(product->outer, {}, [](const Product::Index& index) {
+    return std::pair(index.digits[0].axis, -index.digits[0].divisor);
+  });
+  return product;
+}
+
 /// Whether `index` of a product is the axis of `operand` that is `from_end` before its rank.
 bool is_axis(const Link& link, const Operand& operand, Product::Role role, size_t from_end) {
   const Product::Index& index = link.product.indices[role];
@@ -117,7 +136,7 @@ void add_second(Schedule& sch, const Blocks& rest, const Gpu& gpu, Chain& chain)
   const auto is_made = [&](const Operand& input) { return chain.makes(input.buffer); };
   if (group.epilogue && std::ranges::any_of(group.epilogue->nest.inputs, is_made))
     group.epilogue.reset();
-  const std::optional<Product> product = matrix_product(sch, group, gpu);
+  const std::optional<Product> product = batched_product(sch, group, gpu);
   if (!product || product->indices[kN].is_symbolic) return;
   const size_t held = chain.makes(product->factors[0].buffer) ? 0 : 1;
   const Product::Factor& factor = product->factors[held];
@@ -139,7 +158,7 @@ void add_second(Schedule& sch, const Blocks& rest, const Gpu& gpu, Chain& chain)
 
 std::optional<Chain> Chain::of(Schedule& sch, const Blocks& blocks, const Gpu& gpu) {
   const std::optional<Member> head = as_member(sch, blocks[0]);
-  const std::optional<Product> product = head ? matrix_product(sch, {*head}, gpu) : std::nullopt;
+  const std::optional<Product> product = head ? batched_product(sch, {*head}, gpu) : std::nullopt;
   if (!product) return std::nullopt;
   Chain chain{.first = {{*head}, *product}, .results = {head->nest.output.buffer}};
   if (!is_axis(chain.first, head->nest.output, kM, 2) ||

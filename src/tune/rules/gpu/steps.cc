@@ -51,9 +51,9 @@ Loops fuse_runs(Schedule& sch, Loops loops) {
   Loops runs;
   while (!loops.empty()) {
     auto first = loops.end() - 1;
-    while (first != loops.begin() && (runs.size() == 2 || as_int(sch.get(*first).extent) ||
-                                      is_int(sch.get(first[-1]).extent, 1)))
-      --first;
+    while (first != loops.begin() && (runs.size() == 2 || as_int(sch.get(*first).extent))) --first;
+    const auto is_unit = [&](const LoopRV& loop) { return is_int(sch.get(loop).extent, 1); };
+    if (std::all_of(loops.begin(), first, is_unit)) first = loops.begin();
     runs.insert(runs.begin(), fuse(sch, {first, loops.end()}));
     loops.erase(first, loops.end());
   }
