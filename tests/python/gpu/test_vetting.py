@@ -100,3 +100,18 @@ def test_an_unknown_setting_is_refused(monkeypatch):
     x = te.placeholder((8,))
     with pytest.raises(tw.ArgumentError, match="expected `unproven`, `always` or `never`"):
         tw.compile(te.create_prim_func([x, ops.relu(x)]), "cuda")
+
+
+@pytest.mark.parametrize(
+    "arch, data, filters, stride",
+    [
+        ("sm_90a", (32, 28, 28, 16), (5, 5, 16, 24), 1),
+        ("sm_80", (1, 14, 14, 128), (3, 3, 128, 24), 2),
+    ],
+)
+def test_a_pick_that_spills_is_passed_over(arch, data, filters, stride):
+    x, w = te.placeholder(data), te.placeholder(filters)
+    y = ops.conv(x, w, stride, filters[0] // 2, data_layout="NHWC")
+    kernel = tw.compile(te.create_prim_func([x, w, y]), f"cuda -arch={arch}")
+    assert "pipeline_stages" in kernel.trace
+    assert not any(each.spill_stores for each in kernel.resources())

@@ -292,7 +292,9 @@ class Model {
     const double count = batch_ * tiles(first_.indices[kM].extent, plan.tile[kM]);
     const double tile = tile_cycles(plan, passes);
     plan.cycles = kLaunchCycles + std::ceil(count / gpu_.multiprocessors) * tile;
-    if (plan.sweep != Sweep::kWhole) return plan.cycles <= cycles_apart();
+    // That estimate is a hopeful one for three kernels, which would also need two whole
+    // temporaries.
+    if (plan.sweep != Sweep::kWhole) return plan.cycles <= cycles_apart() * (chain_.second ? 2 : 1);
     // A few long tiles leave most of the GPU idle, which separate kernels would not.
     return 2 * count >= gpu_.multiprocessors || tile <= 8 * kLaunchCycles;
   }
