@@ -142,10 +142,10 @@ class Rewriter {
 
   /// Adds the stages, and returns the nest of the block itself.
   Stmt rewrite() {
-    const Buffer weights = both_ways(weight_squares(), transform_weights, "weights");
-    const Buffer data = both_ways(data_squares(padded_data()), transform_data, "data");
+    const Buffer weights = both_ways(weight_squares(), transform_weights, side_, "weights");
+    const Buffer data = both_ways(data_squares(padded_data()), transform_data, side_, "data");
     const Buffer products = multiply(data, weights);
-    return gather(both_ways(products, transform_products, "sums"));
+    return gather(both_ways(products, transform_products, integer(tile_), "sums"));
   }
 
   std::vector<Stmt> stages;
@@ -219,7 +219,7 @@ class Rewriter {
 
   /// Transforms the first axis of `source`, and then the second. Each result is chosen by its
   /// index, so unrolling leaves only the arithmetic.
-  Buffer both_ways(Buffer source, Transform transform, const std::string& role) {
+  Buffer both_ways(Buffer source, Transform transform, const Expr& side, const std::string& role) {
     for (const size_t along : {0, 1}) {
       const auto results_at = [&](Exprs at) {
         Exprs line;
@@ -230,7 +230,7 @@ class Rewriter {
         return transform(points_, line);
       };
       Exprs shape = source->shape;
-      shape[along] = transform == transform_products ? integer(tile_) : side_;
+      shape[along] = side;
       source = add_stage(along == 0 ? role + "_half" : role, along == 0 ? source->dtype : dtype_,
                          shape, [&](const Exprs& at) {
                            const Exprs results = results_at(at);

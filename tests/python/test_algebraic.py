@@ -202,6 +202,17 @@ def test_every_option_that_is_tried_passes_the_check_with_its_epilogue():
     np.testing.assert_array_equal(tw.compile(sch, constants={"W": w})(x, b), kernel(x, b))
 
 
+def test_a_residual_block_with_a_long_epilogue():
+    tensors, x, w, _ = convolution((1, 18, 18, 48), 48, layout="NCHW", order="OIHW")
+    data, weights, first = tensors
+    second = ops.conv(te.compute(first.shape, lambda *i: te.max(first[i], 0.0)), weights, 1, 1)
+    result = te.compute(first.shape, lambda *i: te.tanh(second[i] / 200 + data[i]))
+    func = te.create_prim_func([data, weights, result])
+    kernel = tw.compile(func, constants={"W": w}, algebraic=True)
+    assert kernel.trace.count("sch.winograd") == 2
+    assert_close(kernel(x), tw.compile(func)(x, w))
+
+
 def test_a_program_that_algebra_cannot_help_keeps_its_tuned_schedule():
     tuned = tune_among({"exact": off_by(0)})
     assert tw.compile(faulty.PROGRAM, algebraic=True).trace == tuned.trace

@@ -59,6 +59,10 @@ struct Plan {
   int threads;
 };
 
+int64_t groups_of(const Problem& problem, const Plan& plan) {
+  return ceil_div(problem.filters, plan.panels * plan.vectors * problem.lanes);
+}
+
 bool is_constant(const Group& group, const Expr& value) {
   bool is_known = true;
   for_each<Load>(value, [&](const Load& read) {
@@ -76,11 +80,10 @@ std::optional<Problem> problem_of(const Schedule& sch, const Group& group, const
   if (!found || found->filters.size() != 1 || found->channels.empty() || group.anchor.band ||
       (dtype != kFloat32 && dtype != kFloat64) || !is_constant(group, found->weight))
     return std::nullopt;
-  const auto loop_of = [&](size_t axis) -> size_t {
-    return std::ranges::find_if(
-               nest.axes,
-               [&](const Axis& each) { return uses(block.iters[axis].binding, each.loop.var); }) -
-           nest.axes.begin();
+  const auto loops_of = [&](size_t axis) { return nest.axes_in(block.iters[axis].binding); };
+  const auto is_dense = [&](const Operand& operand, size_t axis) {
+    const std::optional<size_t> along = nest.dense_axis(operand);
+    return along && loops_of(axis)[*along];
   };
   const auto extent = [&](size_t axis) {
     return typical_extent(sch.func(), block.iters[axis].domain.extent);
@@ -104,81 +107,118 @@ std::optional<Problem> problem_of(const Schedule& sch, const Group& group, const
   problem.filters = extent(found->filters[0]);
   problem.lanes = nest.lanes(target.vector_bits);
   problem.bytes = dtype.bytes();
-  problem.result_is_dense = nest.dense_axis(nest.output) == loop_of(found->filters[0]);
+  problem.result_is_dense = is_dense(nest.output, found->filters[0]);
   for (const Operand& input : nest.inputs) {
-    if (!input.axes[loop_of(found->windows[0].axis) % kMaxAxes]) continue;
-    problem.data_is_dense &= nest.dense_axis(input) == loop_of(found->channels.back());
+    if ((input.axes & loops_of(found->windows[0].axis)).any())
+      problem.data_is_dense &= is_dense(input, found->channels.back());
   }
   return problem;
 }
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-double estimate_cycles(const Problem& problem, const Plan& plan) {
-  // A core starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
-  constexpr double kPipes = 2;
-  constexpr double kLatency = 4;
-  constexpr double kTileCycles = 16;
-  constexpr double kSharedLineCycles = 50;
-  constexpr double kExposed = 0.3;  // The share of the smaller cost that the larger does not hide.
-  const Target& target = problem.target;
-  const int64_t all_tiles = problem.tiles(plan.tile);
-  const int64_t width = plan.vectors * problem.lanes;
-  const int64_t all_bands = ceil_div(all_tiles, plan.band);
-  const int64_t groups = ceil_div(problem.filters, plan.panels * width);
-  // The largest thread's share.
-  const int64_t tasks = ceil_div(all_bands * groups, plan.threads);
-  const double tiles = real(tasks / all_bands * all_tiles + tasks % all_bands * plan.band);
-  const double filters =
-      real(std::min(plan.panels * width, round_up(problem.filters, problem.lanes)));
-  const double panels = std::ceil(filters / real(width));
-  const double points = real((plan.tile + 2) * (plan.tile + 2));
-  const double channels = real(problem.channels);
-  const double vector_bytes = real(problem.lanes * problem.bytes);
+/// The time of the thread that has most to do.
+class Estimate {
+ public:
+  Estimate(const Problem& problem, const Plan& plan)
+      : problem_(problem),
+        plan_(plan),
+        points_(real((plan.tile + 2) * (plan.tile + 2))),
+        channels_(real(problem.channels)),
+        element_(real(problem.bytes)),
+        width_(real(plan.vectors * problem.lanes)),
+        filters_(
+            real(std::min(plan.panels * plan.vectors, ceil_div(problem.filters, problem.lanes)) *
+                 problem.lanes)),
+        panels_(std::ceil(filters_ / width_)),
+        band_bytes_(points_ * real(plan.band) * (channels_ + width_) * element_) {
+    const int64_t all = problem.tiles(plan.tile);
+    const int64_t bands = ceil_div(all, plan.band);
+    const int64_t tasks = ceil_div(bands * groups_of(problem, plan), plan.threads);
+    tasks_ = real(tasks);
+    tiles_ = real(tasks / bands * all + tasks % bands * plan.band);
+  }
 
-  const auto tile_cycles = [&](int64_t rows) {
-    const double vectors = filters / real(problem.lanes) / panels;
-    const double sums = real(rows) * vectors;
-    const double loads = real(rows) + vectors;
-    const double step = std::max({sums / kPipes, loads / kPipes, kLatency}) + 0.05 * loads;
-    return rows == 0 ? 0 : channels * step + sums + kTileCycles;
-  };
-  const double products =
-      (real(plan.band / plan.rows) * tile_cycles(plan.rows) + tile_cycles(plan.band % plan.rows)) *
-      tiles / real(plan.band) * points * panels;
+  double cycles() const {
+    constexpr double kExposed =
+        0.3;  // The share of the smaller cost that the larger does not hide.
+    // The largest tile has five times the error of the next, so it has to be clearly faster.
+    const double handicap = plan_.tile == 6 ? 1.05 : 1;
+    const double products = product_cycles();
+    const double moving = moving_cycles();
+    return handicap * (std::max(products, moving) + kExposed * std::min(products, moving) +
+                       transform_cycles() + (plan_.threads > 1 ? kDispatchCycles : 0));
+  }
 
-  const double weights = points * channels * filters * real(problem.bytes);
-  const double band = points * real(plan.band * problem.bytes) * (channels + real(width));
-  const double room = real(target.l2_bytes);
-  const auto bandwidth = [&](double bytes) {
-    const double missing = std::clamp(2 * bytes / room - 1.2, 0.0, 1.0);
+ private:
+  /// For a working set of this size.
+  double bandwidth(double bytes) const {
+    const double missing = std::clamp(2 * bytes / real(problem_.target.l2_bytes) - 1.2, 0.0, 1.0);
     return 1 / (missing / kL3Bandwidth + (1 - missing) / kL2Bandwidth);
-  };
-  const double panel = channels * real(width * problem.bytes);
-  const double rereads =
-      2 * panel > real(target.l1_bytes) ? std::ceil(real(plan.band) / real(plan.rows)) - 1 : 0;
-  const double moving =
-      real(tasks) * weights * (1 / bandwidth(weights + band) + rereads / kL2Bandwidth) +
-      tiles * points * channels * real(problem.bytes) * panels / bandwidth(band);
+  }
 
-  // A transform moves each of its vectors in and out, and larger tiles spill registers.
-  const double each = real(plan.tile) / 4 + vector_bytes / bandwidth(band);
-  const double pixels = real(plan.tile * plan.tile);
-  const double vectors_in = tiles * std::ceil(channels / real(problem.lanes));
-  const double vectors_out = tiles * filters / real(problem.lanes);
-  const double finishing =
-      (problem.result_is_dense ? 1 : real(problem.lanes) / 2) +
-      (problem.group.epilogue ? problem.group.epilogue->nest.operations / kPipes : 0);
-  const double data = real(all_tiles * problem.bytes) * pixels * channels / plan.threads;
-  const double copying = plan.stores_data ? kDispatchCycles + 2 * data / kL3Bandwidth : 0;
-  // Callers' arrays seldom start at a line, so groups of filters share one at every pixel.
-  const double sharing =
-      groups > 1 && problem.result_is_dense ? tiles * pixels * kSharedLineCycles : 0;
-  return std::max(products, moving) + kExposed * std::min(products, moving) +
-         (vectors_in + vectors_out) * (points * each + pixels * vector_bytes / kL3Bandwidth) +
-         vectors_out * pixels * finishing + copying + sharing +
-         (plan.threads > 1 ? kDispatchCycles : 0);
-}
+  double product_cycles() const {
+    constexpr double kLoads = 2;    // In a cycle.
+    constexpr double kLatency = 4;  // Of a multiply-add.
+    constexpr double kTileCycles = 16;
+    const double vectors = filters_ / real(problem_.lanes) / panels_;
+    const auto register_tile = [&](int64_t rows) {
+      const double sums = real(rows) * vectors;
+      const double loads = real(rows) + vectors;
+      const double step =
+          std::max({sums / problem_.target.vector_pipes(), loads / kLoads, kLatency});
+      return rows == 0 ? 0 : channels_ * (step + 0.05 * loads) + sums + kTileCycles;
+    };
+    const double band = real(plan_.band / plan_.rows) * register_tile(plan_.rows) +
+                        register_tile(plan_.band % plan_.rows);
+    return band * tiles_ / real(plan_.band) * points_ * panels_;
+  }
+
+  /// Each task streams its weights, and reads its transformed data once for each panel.
+  double moving_cycles() const {
+    const double weights = points_ * channels_ * filters_ * element_;
+    const bool panel_stays = 2 * channels_ * width_ * element_ <= real(problem_.target.l1_bytes);
+    const double rereads = panel_stays ? 0 : real(ceil_div(plan_.band, plan_.rows) - 1);
+    return tasks_ * weights * (1 / bandwidth(weights + band_bytes_) + rereads / kL2Bandwidth) +
+           tiles_ * points_ * channels_ * element_ * panels_ / bandwidth(band_bytes_);
+  }
+
+  double transform_cycles() const {
+    constexpr double kSharedLineCycles = 50;
+    const double lanes = real(problem_.lanes);
+    const double pixels = real(plan_.tile * plan_.tile);
+    // For one vector of one tile. Larger tiles spill registers.
+    const double transform =
+        points_ * (real(plan_.tile) / 4 + lanes * element_ / bandwidth(band_bytes_)) +
+        pixels * lanes * element_ / kL3Bandwidth;
+    const std::optional<Member>& epilogue = problem_.group.epilogue;
+    const double finishing =
+        (problem_.result_is_dense ? 1 : lanes / 2) +
+        (epilogue ? epilogue->nest.operations / problem_.target.vector_pipes() : 0);
+    double cycles = tiles_ * (std::ceil(channels_ / lanes) * transform +
+                              filters_ / lanes * (transform + pixels * finishing));
+    if (plan_.stores_data) {
+      const double data = real(problem_.tiles(plan_.tile)) * pixels * channels_ * element_;
+      cycles += kDispatchCycles + 2 * data / plan_.threads / kL3Bandwidth;
+    }
+    // Callers' arrays seldom start at a line, so groups of filters share one at every pixel.
+    if (problem_.result_is_dense && groups_of(problem_, plan_) > 1)
+      cycles += tiles_ * pixels * kSharedLineCycles;
+    return cycles;
+  }
+
+  const Problem& problem_;
+  const Plan& plan_;
+  double points_;  // Of a transformed square.
+  double channels_;
+  double element_;
+  double width_;    // Of a panel.
+  double filters_;  // In a group.
+  double panels_;
+  double band_bytes_;
+  double tasks_ = 0;
+  double tiles_ = 0;
+};
 
 class Applier {
  public:
@@ -208,7 +248,8 @@ class Applier {
 
     const Loops result = tile_result();
     const auto& [group, band, panel, vector] = std::tie(result[0], result[1], result[2], result[3]);
-    transform_at(stages[kSums], stages[kHalfSums], std::nullopt, vector);
+    square_at(stages[kSums], vector, Order::kRows);
+    square_at(stages[kHalfSums], vector, Order::kColumns);
     const BlockRV writer = *sch_.cache_write(stages[kProducts], 0, "local");
     *sch_.compute_at(writer, panel, true, -1, kExtended);
     *sch_.compute_at(stages[kProducts], panel, true, -1, kExtended);
@@ -220,7 +261,9 @@ class Applier {
     const Loops channels = *sch_.split(data[3], {std::nullopt, problem_.lanes});
     *sch_.reorder({data[2], channels[0], data[0], data[1], channels[1]});
     flatten({data[0], data[1], channels[1]});
-    transform_at(std::nullopt, stages[kHalfData], stages[kPatches], channels[0]);
+    // The first half of the transform goes a column at a time, so that few of its inputs are live.
+    square_at(stages[kPatches], square_at(stages[kHalfData], channels[0], Order::kColumns),
+              Order::kRows);
     if (plan_.stores_data) {
       schedule_pointwise(sch_, stages[kPadded], *sch_.get_loops(stages[kPadded]), problem_.target,
                          plan_.threads);
@@ -234,6 +277,8 @@ class Applier {
   }
 
  private:
+  enum class Order : uint8_t { kRows, kColumns };
+
   int64_t width() const { return plan_.vectors * problem_.lanes; }
 
   /// Unrolls the loops, but for the last, which is vectorised.
@@ -258,28 +303,24 @@ class Applier {
     *sch_.reorder(order);
     const Loops bands = *sch_.split(*sch_.fuse(tiles), {std::nullopt, plan_.band});
     *sch_.reorder({filters[1], bands[1]});
-    flatten({down[1], across[1], filters[3]});
+    // A long epilogue is better off as a loop that reads its sums from the stack.
+    constexpr double kShortEpilogue = 8;
+    const std::optional<Member>& epilogue = problem_.group.epilogue;
+    if (!epilogue || epilogue->nest.operations <= kShortEpilogue) *sch_.unroll(down[1]);
+    flatten({across[1], filters[3]});
     return {filters[0], bands[0], filters[1], filters[2]};
   }
 
   /// Computes `block` for one vector of one tile, as straight code. Returns its outer loop.
-  LoopRV inline_square(const BlockRV& block, const LoopRV& home, bool by_columns) {
+  LoopRV square_at(const BlockRV& block, const LoopRV& home, Order order) {
     *sch_.compute_at(block, home, true, -1, kExtended);
     Loops loops = loops_inside(sch_, block, home);
-    if (by_columns) {
+    if (order == Order::kColumns) {
       std::swap(loops[0], loops[1]);
       *sch_.reorder(loops);
     }
     flatten(loops);
     return loops[0];
-  }
-
-  /// The first half of a transform goes a column at a time, so that few of its inputs are live.
-  void transform_at(const std::optional<BlockRV>& whole, const BlockRV& half,
-                    const std::optional<BlockRV>& source, const LoopRV& home) {
-    if (whole) inline_square(*whole, home, false);
-    const LoopRV column = inline_square(half, home, true);
-    if (source) inline_square(*source, column, false);
   }
 
   void tile_products(const BlockRV& products, const BlockRV& writer, const LoopRV& panel) {
@@ -370,10 +411,9 @@ Stage winograd(const Schedule& sch, const Group& group, const Target& target) {
   const auto problem = std::make_shared<const Problem>(*std::move(found));
   Stage stage;
   for (const Plan& plan : plans_for(*problem)) {
-    stage.push_back({estimate_cycles(*problem, plan),
+    stage.push_back({Estimate(*problem, plan).cycles(),
                      {-plan.tile, plan.vectors, ceil_div(plan.band, plan.rows),
-                      ceil_div(problem->filters, plan.panels * plan.vectors * problem->lanes),
-                      plan.stores_data ? 1 : 0},
+                      groups_of(*problem, plan), plan.stores_data ? 1 : 0},
                      [problem, plan](Schedule& each) { Applier(each, *problem, plan).apply(); }});
   }
   return stage;
