@@ -49,6 +49,7 @@ PROGRAMS = {
     "whole sum": lambda: applied(ops.reduce_sum, 61, 67),
     "global pool": lambda: applied(lambda x: ops.global_pool(x, "avg"), 2, 13, 7, 7),
     "groups of 21": lambda: workloads.conv2d_nhwc(1, 5, 7, 15, 63, 3, 1, 1, 1, 3),
+    "groups of three": lambda: workloads.conv2d_nhwc(1, 5, 7, 34, 51, 3, 1, 1, 1, 17),
     "groups of four": lambda: workloads.conv2d_nhwc(1, 6, 7, 40, 40, 3, 1, 1, 1, 10),
     "layer norm": lambda: applied(lambda x: ops.layer_norm(x, None, None), 9, 70),
 }

@@ -1,6 +1,7 @@
 // Loads and stores: dense, strided, scattered and masked.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "tilewright/codegen/cpu/emitter.h"
 #include "tilewright/ir/build.h"
@@ -159,7 +160,11 @@ Emitter::Value* Emitter::load_lanes(const Buffer& buffer, const Expr& index, Val
   }
   if (const auto window = window_of(index);
       window && (dtype.bits >= 32 || target_.has_feature("avx512bw"))) {
-    Value* wanted = wanted_in(builder_, *window, mask);
+    // With no mask, all that lies between the lanes is in bounds too.
+    Window whole = *window;
+    whole.places.resize(whole.length);
+    std::iota(whole.places.begin(), whole.places.end(), 0);
+    Value* wanted = wanted_in(builder_, mask ? *window : whole, mask);
     llvm::Type* wide = wanted->getType()->getWithNewType(element);
     Value* lanes = builder_.CreateShuffleVector(
         builder_.CreateMaskedLoad(wide, address(buffer, window->start), alignment, wanted,

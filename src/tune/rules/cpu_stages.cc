@@ -63,7 +63,8 @@ void join_short_sums(Schedule& sch, const Blocks& blocks, const Target& target) 
 }
 
 /// Splits an axis of the output by the size of its groups, where a vector would otherwise take in
-/// parts of several, as it would in a convolution with 24 channels to a group.
+/// parts of several, as it would in a convolution with 24 channels to a group. Smaller groups
+/// are left to shuffles.
 void split_groups(Schedule& sch, const Blocks& blocks, const Target& target) {
   for (const BlockRV& block : blocks) {
     const std::optional<Member> member = sch.get(block).init ? as_member(sch, block) : std::nullopt;
@@ -76,8 +77,8 @@ void split_groups(Schedule& sch, const Blocks& blocks, const Target& target) {
         if (node.op == BinaryOp::kFloorDiv && node.a.is(axis.loop.var))
           size = as_int(node.b).value_or(size);
       });
-      if (size > 1 && size < axis.extent && axis.extent % size == 0 && size % lanes != 0 &&
-          lanes % size != 0 && !axis.is_reduction && !axis.is_symbolic)
+      if (2 * size > lanes && size < axis.extent && axis.extent % size == 0 && size % lanes != 0 &&
+          !axis.is_reduction && !axis.is_symbolic)
         (void)sch.split(axis.loop, {std::nullopt, size});
     }
   }

@@ -213,12 +213,13 @@ std::optional<int64_t> Nest::stride(const Operand& operand, size_t axis, int64_t
              : distance * kNominalExtent;
 }
 
-double Nest::load_cycles(const Operand& operand, size_t axis, int64_t lanes) const {
+double Nest::load_cycles(const Operand& operand, size_t axis, int64_t lanes,
+                         int64_t vectors) const {
   const std::optional<int64_t> step = stride(operand, axis, lanes);
   if (step == 0 || step == 1) return 1;
   const auto scattered = static_cast<double>(2 * lanes);
   if (step) return std::abs(*step) <= kMaxShuffledVectors ? 2.0 * std::abs(*step) : scattered;
-  // `f // 4 * 4` is irregular, but has the same pattern in each vector.
+  // `f // 4 * 4` is irregular, but has the same patterns in each run of vectors.
   double reach = 0;
   for (const auto& [moving, distance] : operand.dimensions.back().steps)
     reach += moving == axis ? distance : 0;
@@ -226,7 +227,7 @@ double Nest::load_cycles(const Operand& operand, size_t axis, int64_t lanes) con
       std::ranges::count_if(operand.dimensions, [&](auto& d) { return d.axes[axis]; }) == 1;
   for_each<Binary>(operand.indices.back(), [&](const Binary& node) {
     if (node.op >= BinaryOp::kDiv && node.op <= BinaryOp::kFloorMod && axes_in(node.a)[axis])
-      repeats = repeats && as_int(node.b) > 0 && lanes % *as_int(node.b) == 0;
+      repeats = repeats && as_int(node.b) > 0 && vectors * lanes % *as_int(node.b) == 0;
   });
   return repeats && reach > 0 && reach <= kMaxShuffledVectors ? 2 * std::ceil(reach) : scattered;
 }

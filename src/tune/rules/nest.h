@@ -76,7 +76,8 @@ struct Nest {
   }
   /// The load slots that a vector of `lanes` along `axis` takes: one if its lanes are neighbours or
   /// all the same, a few if a shuffle can pick them from a few vectors, and else two for each lane.
-  double load_cycles(const Operand& operand, size_t axis, int64_t lanes) const;
+  /// `vectors` of them are unrolled together.
+  double load_cycles(const Operand& operand, size_t axis, int64_t lanes, int64_t vectors = 1) const;
   /// The innermost axis along which `operand` is dense.
   std::optional<size_t> dense_axis(const Operand& operand) const;
   /// Whether every access runs on from the end of `inner` into the next step of `outer`.

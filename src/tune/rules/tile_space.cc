@@ -190,8 +190,9 @@ std::vector<TileShape> shapes_for(const Contraction& contraction, const TileAxes
     for (const Operand& input : nest.inputs) {
       const auto stride =
           shape.strides.emplace_back(nest.stride(input, axes.column, shape.width()));
-      shape.load_cycles.push_back(
-          stride == 0 || stride == 1 ? 1 : nest.load_cycles(input, axes.column, axes.lanes));
+      shape.load_cycles.push_back(stride == 0 || stride == 1
+                                      ? 1
+                                      : nest.load_cycles(input, axes.column, axes.lanes, vectors));
     }
     shape.strip_is_scattered =
         axes.strip &&
