@@ -1,6 +1,7 @@
 #include "tilewright/tune/compile.h"
 
 #include <future>
+#include <mutex>
 
 #include "tilewright/ir/interface.h"
 #include "tilewright/tune/build.h"
@@ -57,10 +58,15 @@ Kernel compile_variants(const Module& program, const CompileOptions& options) {
   const Variants variants(program, options);
   // A GPU's kernels may be tried on the device that is current in this thread.
   const std::launch when = options.target.gpu ? std::launch::deferred : std::launch::async;
+  std::mutex turn;
+  CompileOptions each = variants.options();
+  each.warn = [&](const std::string& message) {
+    const std::scoped_lock lock(turn);
+    warn(options, message);
+  };
   std::vector<std::future<Kernel>> pending;
   for (size_t i = 0; i < variants.size(); ++i)
-    pending.push_back(
-        std::async(when, [&, i] { return compile(variants.program(i), variants.options()); }));
+    pending.push_back(std::async(when, [&, i] { return compile(variants.program(i), each); }));
   std::vector<Kernel> kernels;
   for (std::future<Kernel>& kernel : pending) kernels.push_back(kernel.get());
   return variants.join(kernels);

@@ -144,7 +144,7 @@ class Divider {
       product = factors.size() == 1 ? Expr(symbols_[i]) : product * cast(kInt64, symbols_[i]);
       names.push_back(symbols_[i].name());
     }
-    return {le(product, bound), fmt::format("{} <= {}", fmt::join(names, " * "), bound),
+    return {le(product, bound), fmt::format("{} <= {}", fmt::join(names, " * "), bound), factors,
             std::move(sizes)};
   }
 
@@ -292,9 +292,12 @@ Kernel Variants::join(const std::vector<Kernel>& kernels,
   std::vector<Variant> variants;
   Stmt body;
   std::string trace;
+  const Region* next = nullptr;
   for (size_t i = size(); i-- > 0;) {
     const Kernel& kernel = kernels.at(i);
-    if (!variants.empty() && kernel.trace() == variants.front().trace) continue;
+    const bool falls_through = next && (!next->condition || next->factors == regions_[i].factors);
+    if (falls_through && kernel.trace() == variants.front().trace) continue;
+    next = &regions_[i];
     const Expr& condition = regions_[i].condition;
     Variant variant{regions_[i].text, {}, kernel.trace(), kernel.summary()};
     for (size_t k = 0; k < symbols.size(); ++k) {

@@ -30,9 +30,10 @@ class Variants {
   Kernel join(const std::vector<Kernel>& kernels, std::optional<TuningSummary> summary = {}) const;
 
   struct Region {
-    Expr condition;              // Null in the last.
-    std::string text;            // The same, for people.
-    std::vector<int64_t> sizes;  // Of each symbol.
+    Expr condition;               // Null in the last.
+    std::string text;             // The same, for people.
+    std::vector<size_t> factors;  // The symbols whose product it bounds.
+    std::vector<int64_t> sizes;   // Of each symbol.
   };
 
  private:
