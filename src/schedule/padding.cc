@@ -1,4 +1,6 @@
 // The primitives that add padding to a computation, or take it out of one.
+#include <algorithm>
+
 #include "tilewright/arith/block_regions.h"
 #include "tilewright/ir/equal.h"
 #include "tilewright/schedule/cache.h"
@@ -16,15 +18,65 @@ bool is_cleared(const Expr& term, const Var& axis) {
   return masked && (is_cleared(masked->a, axis) || is_cleared(masked->b, axis));
 }
 
-/// Whether `term` is zero wherever every load that `axis` indexes gives zero.
-bool vanishes(const Expr& term, const Var& axis) {
-  if (is_cleared(term, axis)) return true;
-  if (const auto* converted = term.as<Cast>()) return vanishes(converted->value, axis);
-  const auto* node = term.as<Binary>();
-  if (!node) return false;
-  if (node->op == BinaryOp::kMul) return vanishes(node->a, axis) || vanishes(node->b, axis);
-  return (node->op == BinaryOp::kAdd || node->op == BinaryOp::kSub) && vanishes(node->a, axis) &&
-         vanishes(node->b, axis);
+/// What is known of a value in the padding, from the least to the most. A factor that is not finite
+/// would turn a zero into NaN.
+enum class InPadding : uint8_t { kAnything, kFinite, kZero };
+
+InPadding in_padding(const Expr& term, const Var& axis);
+
+InPadding from_operands(const Expr& term, const Var& axis) {
+  using enum InPadding;
+  const auto of = [&](const Expr& part) { return in_padding(part, axis); };
+  if (const auto* converted = term.as<Cast>()) {
+    const InPadding value = of(converted->value);
+    const bool may_overflow =
+        converted->value.dtype().is_float() && converted->value.dtype().bits > term.dtype().bits;
+    return value == kFinite && may_overflow ? kAnything : value;
+  }
+  if (const auto* choice = term.as<Select>())
+    return std::min({of(choice->true_value), of(choice->false_value), kFinite});
+  if (const auto* node = term.as<Binary>()) {
+    const auto [least, most] = std::minmax({of(node->a), of(node->b)});
+    switch (node->op) {
+      case BinaryOp::kAdd:
+      case BinaryOp::kSub: return least;
+      case BinaryOp::kMin:
+      case BinaryOp::kMax: return std::min(least, kFinite);
+      case BinaryOp::kDiv: return uses(node->b, axis) ? kAnything : std::min(least, kFinite);
+      case BinaryOp::kMul:
+        if (least != kAnything && most == kZero) return kZero;
+        return uses(node->a, axis) && uses(node->b, axis) ? kAnything : least;
+      default: return kAnything;
+    }
+  }
+  const auto* function = term.as<Call>();
+  switch (function ? function->op : Op::kUndef) {
+    case Op::kIfThenElse: return std::min({of(function->args[1]), of(function->args[2]), kFinite});
+    case Op::kReinterpret: {
+      // Clearing some of a float's bits, as rounding to TF32 does, leaves it finite.
+      const Binary* masked = as_binary(function->args[0], BinaryOp::kBitAnd);
+      const Call* bits = masked ? as_call(masked->a, Op::kReinterpret) : nullptr;
+      return bits && bits->args[0].dtype() == term.dtype() ? std::min(of(bits->args[0]), kFinite)
+                                                           : kAnything;
+    }
+    case Op::kExp:
+    case Op::kSqrt: return of(function->args[0]) == kZero ? kFinite : kAnything;
+    case Op::kAbs:
+    case Op::kTanh:
+    case Op::kErf:
+    case Op::kSigmoid:
+    case Op::kSin:
+    case Op::kCos: return std::min(of(function->args[0]), kFinite);
+    default: return kAnything;
+  }
+}
+
+/// Where every load that `axis` indexes gives zero, and given that the real terms are finite.
+InPadding in_padding(const Expr& term, const Var& axis) {
+  if (is_cleared(term, axis)) return InPadding::kZero;
+  if (!uses(term, axis)) return InPadding::kFinite;
+  return std::max(from_operands(term, axis),
+                  term.dtype().is_float() ? InPadding::kAnything : InPadding::kFinite);
 }
 
 /// A nest that fills `padded` from `buffer` and with zeros, or that copies its real part back.
@@ -89,7 +141,7 @@ void pad_einsum(State& state, const BlockAt& block, const Ints& padding, bool ex
     if (iter.kind == IterKind::kReduce) {
       const std::optional<Update> update = match_update(block->body);
       if (!update || !as_binary(update->stores[0]->value, BinaryOp::kAdd) ||
-          !vanishes(update->terms[0], iter.var)) {
+          in_padding(update->terms[0], iter.var) != InPadding::kZero) {
         refuse("zeros along {} would change the result of {}, which is not a sum of products",
                iter.var, block);
       }

@@ -660,6 +660,23 @@ LAYOUTS = {
     "pad_einsum_not_a_product": Case(
         row_sum(update="B[vi] + (A[vi, vk] + 1.0)"), "s.pad_einsum(B, [1, 8])", "zeros", UNSOUND
     ),
+    **{
+        f"pad_einsum_times_{name}": Case(
+            row_sum(update=f"B[vi] + {factor} * A[vi, vk]"),
+            "s.pad_einsum(B, [1, 8])",
+            "zeros",
+            UNSOUND,
+        )
+        for name, factor in {
+            "reciprocal": "1.0 / A[vi, vk]",
+            "logarithm": "T.log(T.abs(A[vi, vk]))",
+            "shifted_power": "T.exp(A[vi, vk] + T.Cast('float32', vi))",
+        }.items()
+    },
+    "pad_einsum_times_finite": Case(
+        row_sum(update="B[vi] + (T.exp(A[vi, vk]) + T.max(A[vi, vk] - 1.0, 0.5)) * A[vi, vk]"),
+        "s.pad_einsum(B, [1, 8])",
+    ),
     "decompose_padding": Case(CONV, "s.decompose_padding(P, Pi)"),
     "decompose_padding_inner": Case(CONV, "s.decompose_padding(P, Pj)"),
     "decompose_padding_tile": Case(
