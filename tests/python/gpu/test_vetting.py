@@ -113,5 +113,5 @@ def test_a_pick_that_spills_is_passed_over(arch, data, filters, stride):
     x, w = te.placeholder(data), te.placeholder(filters)
     y = ops.conv(x, w, stride, filters[0] // 2, data_layout="NHWC")
     kernel = tw.compile(te.create_prim_func([x, w, y]), f"cuda -arch={arch}")
-    assert "pipeline_stages" in kernel.trace
+    assert "unroll" in kernel.trace  # The plain schedule has none.
     assert not any(each.spill_stores for each in kernel.resources())
