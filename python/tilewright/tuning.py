@@ -66,7 +66,7 @@ def tune(
     The budget is `seconds` of wall time or `trials` candidates, whichever ends first, and 5 seconds
     with neither. `constants`, `algebraic` and `shapes` are as for `compile`. `inputs` gives real
     data by name, for programs that index by their inputs. `progress` shows a bar on a terminal or
-    in a notebook. It may also be a function, which is called often and ends the search if it raises.
+    in a notebook. It may also be a function, which is called often and may raise to end the search.
 
     `rules` says who proposes candidates: "tilewright", "tvm", a `meta_schedule` space generator, or
     "auto" for ours, joined by TVM's if the budget is ample. The leaders are stored in the tuning
