@@ -7,6 +7,7 @@
 
 #include <fmt/ranges.h>
 
+#include "tilewright/arith/analyzer.h"
 #include "tilewright/arith/block_regions.h"
 #include "tilewright/ir/build.h"
 #include "tilewright/ir/interface.h"
@@ -144,7 +145,15 @@ class Divider {
       product = factors.size() == 1 ? Expr(symbols_[i]) : product * cast(kInt64, symbols_[i]);
       names.push_back(symbols_[i].name());
     }
-    return {le(product, bound), fmt::format("{} <= {}", fmt::join(names, " * "), bound), factors,
+    // Lowering can prove nothing under a condition that may overflow.
+    Expr condition = le(product, bound);
+    if (!arith::Analyzer(func_).is_exact(condition)) {
+      Expr share = constant(kInt64, bound);
+      for (size_t i = 1; i < factors.size(); ++i)
+        share = floordiv(share, maximum(cast(kInt64, symbols_[factors[i]]), 1));
+      condition = le(cast(kInt64, symbols_[factors[0]]), share);
+    }
+    return {condition, fmt::format("{} <= {}", fmt::join(names, " * "), bound), factors,
             std::move(sizes)};
   }
 

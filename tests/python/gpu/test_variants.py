@@ -42,3 +42,15 @@ def test_softmax_with_symbolic_rows_and_length():
         exps, result = np.exp(random(*shape).astype("float64")), np.full(shape, np.nan, "float32")
         on_gpu.call(kernel, random(*shape), result)
         np.testing.assert_allclose(result, exps / exps.sum(1, keepdims=True), rtol=1e-5)
+
+
+def test_a_product_with_three_symbolic_sizes():
+    m, n, k = map(te.var, "mnk")
+    a, b = te.placeholder((m, k), "float16"), te.placeholder((n, k), "float16")
+    func = te.create_prim_func([a, b, ops.dense(a, b, out_dtype="float32")])
+    kernel = tw.compile(func, TARGET, shapes=dict.fromkeys("mnk", (16, 1024)))
+    assert len(kernel.variants) > 1 and "wgmma" in kernel.source()
+    for m, n, k in [(1, 2, 3), (30, 41, 25), (150, 170, 333)]:
+        x, y = random(m, k, dtype="float16"), random(n, k, dtype="float16")
+        on_gpu.call(kernel, x, y, result := np.full((m, n), np.nan, "float32"))
+        np.testing.assert_allclose(result, x.astype("float64") @ y.T, atol=1e-3)
