@@ -163,3 +163,13 @@ def test_a_tile_for_avx2_does_little_but_load_and_multiply(tensors):
     loop = max((body for _, body in loops), key=lambda body: body.count("vfmadd"))
     assert "zmm" not in source and loop.count("vfmadd") >= 8
     assert len(re.findall(r"^\t[^v]", loop, re.M)) <= 8, loop
+
+
+def test_many_large_planes_are_finished_a_few_at_a_time():
+    func = te.create_prim_func(workloads.conv2d_nchw(4, 60, 60, 2, 134, 3, 3, 1, 1))
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-9, 9, s).astype("float32") for s in ((4, 2, 60, 60), (134, 2, 3, 3)))
+    results = [np.full((4, 134, 60, 60), np.nan, "float32") for _ in range(2)]
+    tw.compile(func)(x, w, results[0])
+    tw.compile(func, schedule="none")(x, w, results[1])
+    np.testing.assert_array_equal(*results)

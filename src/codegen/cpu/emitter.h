@@ -40,6 +40,7 @@ class Emitter {
     Value* result = nullptr;  // Its slot.
     DType result_type;
     std::unordered_map<Var, Value*> values;
+    std::unordered_map<Value*, Value*> masks;  // Constants, as `in_mask_register` gives them.
     VarSet read_only;
     std::vector<Loop> loops;
     std::vector<Value*> scratch;
@@ -74,6 +75,7 @@ class Emitter {
   void emit_store(const Store& store);
   Value* address(const Buffer& buffer, const Expr& index);
   Value* emit_mask(const Expr& predicate);
+  Value* in_mask_register(Value* mask);
   Value* divert_lanes(Value* pointers, Value* mask);
   Value* load_lanes(const Buffer& buffer, const Expr& index, Value* mask, DType dtype);
   Value* load_plain(const Buffer& buffer, Value* pointer, llvm::Type* type);

@@ -79,7 +79,7 @@ Emitter::Value* Emitter::emit(const Expr& expr) {
       [&](const Binary& node) -> Value* { return emit_binary(node); },
       [&](const Not& node) -> Value* { return builder_.CreateNot(emit(node.a)); },
       [&](const Select& node) -> Value* {
-        Value* condition = emit(node.condition);
+        Value* condition = in_mask_register(emit(node.condition));
         Value* if_true = emit(node.true_value);
         return builder_.CreateSelect(condition, if_true, emit(node.false_value));
       },

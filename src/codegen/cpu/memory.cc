@@ -3,6 +3,8 @@
 #include <bit>
 #include <numeric>
 
+#include <llvm/IR/InlineAsm.h>
+
 #include "tilewright/codegen/cpu/emitter.h"
 #include "tilewright/ir/build.h"
 
@@ -115,6 +117,26 @@ Emitter::Value* Emitter::emit_mask(const Expr& predicate) {
   return fixed && fixed->isAllOnesValue() ? nullptr : mask;
 }
 
+/// Hides a constant mask from LLVM, which would blend after an instruction rather than mask it.
+/// That takes a spare register, which a full tile does not have.
+Emitter::Value* Emitter::in_mask_register(Value* mask) {
+  const auto* type = llvm::dyn_cast<llvm::FixedVectorType>(mask->getType());
+  const auto* fixed = llvm::dyn_cast<llvm::Constant>(mask);
+  if (!type || type->getNumElements() != 16 || !fixed || fixed->getSplatValue() ||
+      !target_.has_feature("avx512f"))
+    return mask;
+  Value*& hidden = frame_.masks[mask];
+  if (hidden) return hidden;
+  llvm::BasicBlock& entry = frame_.function->getEntryBlock();
+  llvm::IRBuilder<> start(&entry, entry.begin());
+  Value* bits = start.CreateZExt(start.CreateBitCast(mask, start.getInt16Ty()), start.getInt32Ty());
+  llvm::CallInst* copy = start.CreateCall(
+      llvm::InlineAsm::get(llvm::FunctionType::get(bits->getType(), {bits->getType()}, false), "",
+                           "=r,0", false),
+      {bits});
+  return hidden = start.CreateBitCast(start.CreateTrunc(copy, start.getInt16Ty()), mask->getType());
+}
+
 /// Where the target has no masked instruction, LLVM branches on each lane, which is slow to run and
 /// far slower to compile. So the lanes that are off are sent to a spare slot instead.
 Emitter::Value* Emitter::divert_lanes(Value* pointers, Value* mask) {
@@ -144,7 +166,7 @@ Emitter::Value* Emitter::load_lanes(const Buffer& buffer, const Expr& index, Val
 
   if (stride == 1) {
     Value* first = address(buffer, line->base);
-    return mask ? builder_.CreateMaskedLoad(type, first, alignment, mask, zero)
+    return mask ? builder_.CreateMaskedLoad(type, first, alignment, in_mask_register(mask), zero)
                 : load_plain(buffer, first, type);
   }
   if (stride == 0) {

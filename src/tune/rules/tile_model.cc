@@ -15,6 +15,7 @@ constexpr double kDotLatency = 6;
 constexpr double kCodeCost = 1e-4;  // For each vector operation in a tile's code.
 constexpr int64_t kPageBytes = 4096;
 constexpr double kScatteredSlowness = 2;
+constexpr double kStreams = 32;
 constexpr double kStepCycles = 0.1;
 constexpr double kLoopExitCycles = 3;
 constexpr double kSharedLineCycles = 8;
@@ -56,17 +57,22 @@ double tile_step(const Contraction& contraction, const TileShape& shape, double 
   const Nest& nest = contraction.nest();
   const TileAxes& axes = *shape.axes;
   double loads = 0;
+  double shuffles = 0;
   for (size_t i = 0; i < nest.inputs.size(); ++i) {
     const Operand& input = nest.inputs[i];
     const int64_t stride = std::abs(shape.strides[i].value_or(axes.lanes));
     // The caller's arrays may straddle cache lines. Ours, and the constants, do not.
     double each = stride == 1 && !contraction.is_constant(input) ? 1.5 : shape.load_cycles[i];
     if (stride == 0 || (is_packed && axes.panel && i == axes.panel->input)) each = 1;
-    loads += each * reuse_of(contraction, shape, input, rows).loads *
-             (axes.row && input.axes[*axes.row] ? rows : 1) * (stride == 0 ? 1 : vectors);
+    const double count = reuse_of(contraction, shape, input, rows).loads *
+                         (axes.row && input.axes[*axes.row] ? rows : 1) *
+                         (stride == 0 ? 1 : vectors);
+    loads += each * count;
+    shuffles += each >= 4 ? each / 4 * count : 0;
   }
-  double arithmetic = rows * vectors * (shape.uses_dots ? 1 : std::max(nest.operations, 1.0)) /
-                      contraction.target.vector_pipes();
+  double arithmetic =
+      (rows * vectors * (shape.uses_dots ? 1 : std::max(nest.operations, 1.0)) + shuffles) /
+      contraction.target.vector_pipes();
   // A periodic test across the tile leaves lanes idle. Down it, it is a branch for each row unless
   // unrolling settles it.
   for (const AxisSet& tested : contraction.own_skipping.periodic) {
@@ -242,8 +248,13 @@ class Estimate {
                : std::max(1.0, real(std::min(pitch & -pitch, kPageBytes)) / real(run_bytes(input)));
   }
 
-  /// How much slower an input streams than a dense one. Prefetchers stop at the end of a page.
+  /// Whether a thread moves on from plane to plane of the output, through more of them than the
+  /// prefetchers can follow, before it comes back for the next row of each.
+  bool scatters_output() const { return axes_.crosses_planes && whole_[*axes_.row] > kStreams; }
+
+  /// How much slower an operand streams than a dense one. Prefetchers stop at the end of a page.
   double slowness(size_t input) const {
+    if (input == nest_.inputs.size()) return 1 + (scatters_output() ? kScatteredSlowness : 0);
     return 1 + kScatteredSlowness * real(std::min(scattered_pitch(input), kPageBytes)) / kPageBytes;
   }
 

@@ -38,7 +38,7 @@ struct Packable {
 struct TileAxes {
   size_t column;
   std::optional<size_t> row;
-  std::vector<size_t> rows;  // All the row axes, outermost first and `row` last.
+  std::vector<size_t> rows;  // All the row axes, outermost first. `row` is last, as a rule.
   int64_t lanes;
   bool output_is_dense;
   double store_cycles;  // For each vector of results.
@@ -46,6 +46,9 @@ struct TileAxes {
   /// packed.
   std::optional<Packable> panel;
   std::optional<Packable> strip;
+  /// Whether the tile's rows are in planes of the output, pages apart, that an outer loop goes
+  /// down.
+  bool crosses_planes = false;
 };
 
 struct TileShape {

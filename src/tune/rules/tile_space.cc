@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kShapesPerAxes = 5;
 constexpr size_t kShapes = 24;
+constexpr int64_t kPageElements = 1024;
 constexpr int64_t kMaxRows = 16;
 constexpr int64_t kMaxVectors = 8;
 /// The most copies of a tile that unrolling the reduction may make.
@@ -119,7 +120,10 @@ TileAxes make_axes(const Contraction& contraction, size_t column, std::optional<
   if (axes.panel)
     std::ranges::stable_partition(
         axes.rows, [&](size_t other) { return nest.inputs[axes.panel->input].axes[other]; });
-  if (row) axes.rows.push_back(*row);
+  if (!row) return axes;
+  axes.crosses_planes = axes.output_is_dense && !axes.rows.empty() && axes.rows.back() > *row &&
+                        nest.stride(nest.output, *row) >= kPageElements;
+  axes.rows.push_back(*row);
   return axes;
 }
 
@@ -243,6 +247,16 @@ void find_shapes(Space& space) {
     }
   }
   keep_best(contraction, space.shapes, kShapes);
+  // Such tiles may also finish their planes before they go on to the next.
+  for (size_t i = 0, count = space.shapes.size(); i < count; ++i) {
+    TileShape shape = space.shapes[i];
+    if (!shape.axes->crosses_planes || shape.strip_is_scattered) continue;
+    TileAxes& axes = space.axes.emplace_back(*shape.axes);
+    std::ranges::sort(axes.rows);
+    axes.crosses_planes = false;
+    shape.axes = &axes;
+    space.shapes.push_back(std::move(shape));
+  }
 }
 
 /// Ways to divide `count` steps among tasks: singly, in small groups, by thread, and not at all.
@@ -384,7 +398,8 @@ std::vector<int64_t> knobs_of(const Contraction& contraction, const TilePlan& pl
           static_cast<int64_t>(plan.packing),
           static_cast<int64_t>(plan.strip_packing),
           static_cast<int64_t>(plan.padding),
-          static_cast<int64_t>(plan.shape->unrolled.count())};
+          static_cast<int64_t>(plan.shape->unrolled.count()),
+          axes.crosses_planes ? 1 : 0};
 }
 
 }  // namespace
