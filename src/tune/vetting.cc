@@ -84,7 +84,14 @@ class Vetter {
         [&](const Choice& choice, const Schedule& schedule) {
           pick_ = &*(built_[choice] = Pick{choice, schedule, builder.image(schedule.mod())});
         },
-        [&](const std::string& message) { warn(options, message); });
+        [&](const std::string& message) {
+          // The plain schedule is far slower than any other that compiles.
+          const auto compiles = [](const Pick&) { return true; };
+          const Pick* later =
+              options.target.gpu ? build(first_that(compiles, space.best_guess())) : nullptr;
+          if (!later || later->choice == plain_) return warn(options, message);
+          pick_ = later;
+        });
   }
 
   const Pick& pick() const { return *pick_; }
@@ -128,7 +135,8 @@ class Vetter {
       // Random data does not suit a program that indexes by its inputs.
       const Pick* plain = build(plain_);
       if (!plain || failure_of(*plain)) return tell("could not be checked", failure->detail);
-      const Pick* next = build(first_right_options());
+      const auto is_right = [&](const Pick& pick) { return !failure_of(pick); };
+      const Pick* next = build(first_that(is_right, pick_->choice));
       pick_ = next && !failure_of(*next) ? next : plain;
       tell("failed its check", fmt::format("{}; {} is used instead", failure->detail,
                                            pick_ == plain ? "the plain one" : "a later one"));
@@ -176,12 +184,11 @@ class Vetter {
   }
 
   /// What spoils one option tends to spoil its like, so the stride doubles.
-  Choice first_right_options() {
-    Choice choice = pick_->choice;
+  Choice first_that(FunctionRef<bool(const Pick&)> passes, Choice choice) {
     for (size_t stage = 0; stage < choice.size(); ++stage) {
       size_t& option = choice[stage];
       for (size_t stride = 1; option < plain_[stage]; stride *= 2) {
-        if (const Pick* trial = alone(stage, option); trial && !failure_of(*trial)) break;
+        if (const Pick* trial = alone(stage, option); trial && passes(*trial)) break;
         option = std::min(option + stride, plain_[stage]);
       }
     }

@@ -224,3 +224,28 @@ def test_a_recurrence_gets_a_thread_for_each_row():
     b = np.zeros_like(a)
     assert "threadIdx.x" in on_gpu.run(running, a, b).source()
     np.testing.assert_array_equal(b, a.cumsum(1))
+
+
+def test_a_pick_too_large_for_shared_memory_gives_way_to_a_later_one():
+    func = te.create_prim_func(list(product(M, N, K, transpose_b=True)))
+    thin = func.with_attr("tilewright.typical_sizes", [4096, 4096, 4])
+    assert "pipeline_stages" in tw.compile(thin, "cuda -arch=sm_90a -compiler=none").trace
+
+
+def test_a_sum_that_is_then_updated_in_place():
+    @T.prim_func
+    def shifted(A: T.Buffer((13, 9), "int32"), B: T.Buffer((13,), "int32")):
+        for i, k in T.grid(13, 9):
+            with T.sblock("sum"):
+                vi, vk = T.axis.remap("SR", [i, k])
+                with T.init():
+                    B[vi] = 0
+                B[vi] += A[vi, vk]
+        for i in range(13):
+            with T.sblock("shift"):
+                vi = T.axis.spatial(13, i)
+                B[vi] += vi
+
+    a, b = np.arange(13 * 9, dtype="int32").reshape(13, 9), np.zeros(13, "int32")
+    on_gpu.run(shifted, a, b)
+    np.testing.assert_array_equal(b, a.sum(1) + np.arange(13))

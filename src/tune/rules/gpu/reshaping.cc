@@ -80,7 +80,10 @@ void align_groups(Schedule& sch, const Blocks& blocks) {
     const std::optional<Member> member =
         std::ranges::any_of(reads, is_reduced) ? as_member(sch, block) : std::nullopt;
     if (!member) continue;
-    const Operand& row = *std::ranges::find_if(member->nest.inputs, is_reduced);
+    // A block that updates the result in place does not have it among its inputs.
+    const auto found = std::ranges::find_if(member->nest.inputs, is_reduced);
+    if (found == member->nest.inputs.end()) continue;
+    const Operand& row = *found;
     const Binary* group =
         row.indices.empty() ? nullptr : as_binary(row.indices.back(), BinaryOp::kFloorDiv);
     for (const Axis& axis : member->nest.axes) {
