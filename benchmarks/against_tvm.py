@@ -1,4 +1,4 @@
-"""Races the operator suite against TVM's best of 192 trials. Neither side packs its weights ahead."""
+"""Races the operator suite against TVM after 192 trials. Neither side packs weights ahead."""
 
 import argparse
 import dataclasses
