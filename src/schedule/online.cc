@@ -27,6 +27,7 @@ class Online {
   explicit Online(const LoopAt& first) : flow_(first.scope()), draft_(first.func) {}
 
   void add(const LoopAt& loop) {
+    current_ = &loop;
     std::vector<BlockAt> reductions;
     for (const BlockAt& block : child_blocks(loop)) {
       if (feeds(loop->var, *block, IterKind::kReduce)) reductions.push_back(block);
@@ -184,13 +185,36 @@ class Online {
     return maxima_.contains(buffer) || scaled_.contains(buffer) || contains(sums_, buffer);
   }
 
-  /// Only if `x` is one of its terms does exp(x - maximum) never exceed 1 on the way.
-  bool is_term(const Expr& x, const Load& peak, const Block& reader) const {
+  /// The values that an axis of `block` takes in iteration `step` of the `loop` round it.
+  static std::optional<Range> piece_of(const IterVar& axis, const BlockAt& block,
+                                       const LoopAt& loop, const Var& step) {
+    std::vector<Iterator> inner;
+    for (const LoopAt& each : loops_from(loop, block)) {
+      if (each->var != loop->var) inner.push_back({each->var, {each->min, each->extent}});
+    }
+    Analyzer analyzer = block.context();
+    analyzer.keep_unit_variables(true);
+    const std::optional<Range> piece = arith::relax(analyzer, {axis.binding, integer(1)}, inner);
+    if (!piece) return piece;
+    const VarMap shared{{loop->var, cast(loop->var.dtype(), step)}};
+    return Range{substitute(piece->min, shared), substitute(piece->extent, shared)};
+  }
+
+  /// Only if `x` is one of its terms in the same iteration does exp(x - maximum) never exceed 1.
+  bool is_term(const Expr& x, const Load& peak, const BlockAt& reader) const {
     const Maximum& maximum = maxima_.at(peak.buffer);
     VarMap values = paired(maximum.block->init.as<Store>()->indices, peak.indices);
-    return std::ranges::any_of(reader.iters, [&](const IterVar& column) {
+    Analyzer analyzer = maximum.loop.context();
+    analyzer.bind(*maximum.loop);
+    return std::ranges::any_of(reader->iters, [&](const IterVar& column) {
+      const auto read = piece_of(column, reader, *current_, maximum.loop->var);
       for (const IterVar& iter : maximum.block->iters) {
-        if (iter.kind == IterKind::kReduce) values[iter.var] = column.var;
+        if (iter.kind != IterKind::kReduce) continue;
+        values[iter.var] = column.var;
+        const auto seen = piece_of(iter, maximum.block, maximum.loop, maximum.loop->var);
+        if (!read || !seen || !analyzer.proves_equal(read->min, seen->min) ||
+            !analyzer.proves_equal(read->extent, seen->extent))
+          return false;
       }
       return identical(substitute(maximum.term, values), x);
     });
@@ -217,7 +241,7 @@ class Online {
       const Binary* shifted = as_binary(power->args[0], BinaryOp::kSub);
       const Load* peak = shifted ? shifted->b.as<Load>() : nullptr;
       if (peak && maxima_.contains(peak->buffer) && plain(shifted->a) &&
-          is_term(shifted->a, *peak, *block))
+          is_term(shifted->a, *peak, block))
         return {expr, shifted->b};
     }
     if (const Call* choice = as_call(expr, Op::kIfThenElse);
@@ -331,6 +355,12 @@ class Online {
       if (feeds(outer->var, *block, IterKind::kReduce))
         refuse("{} is inside the reduction's {}", loop, outer);
     }
+    // The nest would visit an element many times, and rescale it each time.
+    for (const LoopAt& inner : loops_from(loop, block)) {
+      if (feeds(inner->var, *block, IterKind::kReduce) &&
+          feeds(inner->var, *block, IterKind::kSpatial))
+        refuse("{} runs over both the results and the terms of {}", inner, block);
+    }
     Draft alone(block.func);
     alone.edit(block, [&](Block& edited) { edited.init = start; });
     const BlockAt started = locate(alone.func(), block->id);
@@ -369,6 +399,7 @@ class Online {
 
   Dataflow flow_;
   Draft draft_;
+  const LoopAt* current_ = nullptr;  // The one that is being added.
   // Of the loops that have been added.
   std::unordered_map<Buffer, Maximum> maxima_;
   std::vector<Buffer> sums_;

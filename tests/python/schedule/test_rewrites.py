@@ -86,3 +86,21 @@ def test_merge_online_makes_one_pass(is_masked):
 def test_merge_online_refuses_what_rescaling_cannot_mend(options, reason):
     with pytest.raises(tw.ScheduleError, match=reason):
         merge_passes(*start(weighted_mean(**options)))
+
+
+@pytest.mark.parametrize(
+    "pieces, reason",
+    [
+        (lambda sch, i, k, size: sch.fuse(i, k), "both the results and the terms"),
+        (lambda sch, i, k, size: sch.reorder(k, i) or sch.split(k, [4, size])[0], "finished"),
+    ],
+)
+def test_merge_online_refuses_loops_that_are_not_in_step(pieces, reason):
+    x = te.placeholder((3, 12))
+    j, k = te.reduce_axis((0, 12)), te.reduce_axis((0, 12))
+    peak = te.compute((3,), lambda i: te.max(x[i, j], j))
+    total = te.compute((3,), lambda i: te.sum(te.exp(x[i, k] - peak[i]), k))
+    sch, blocks = start((x, total))
+    loops = [pieces(sch, *sch.get_loops(it), size) for it, size in zip(blocks, (3, 4), strict=True)]
+    with pytest.raises(tw.ScheduleError, match=reason):
+        sch.merge_online(*loops)
