@@ -28,7 +28,8 @@ class Author : Writer {
           {&Author::elementwise, &Author::elementwise, &Author::elementwise, &Author::pad,
            &Author::stencil, &Author::window, &Author::rearrange, &Author::reduce, &Author::reduce,
            &Author::contract, &Author::contract, &Author::update, &Author::recur, &Author::nested,
-           &Author::narrow_product, &Author::convolve, &Author::softmax, &Author::spread});
+           &Author::narrow_product, &Author::convolve, &Author::softmax, &Author::overwrite,
+           &Author::spread});
       Tensor& source = dice_.percent(75) ? tensors_.back() : tensors_[dice_.below(tensors_.size())];
       const bool is_tame = source.bound < 1e11 && size_of(source.shape) < 4 * kMaxElements;
       is_plain_ = dice_.percent(plain_percent_);
@@ -316,6 +317,14 @@ class Author : Writer {
     x.bound += kInputBound;
     x.is_read = false;
     emit(stage);
+  }
+
+  /// A result that is read only after what it was made from has changed.
+  void overwrite(Tensor& x) {
+    elementwise(x);
+    Tensor& stale = tensors_.back();
+    update(x);
+    elementwise(stale);
   }
 
   /// Each element takes in a neighbour, which may already have changed, under spatial axes.
