@@ -21,6 +21,10 @@ class Rule {
 
   Home choose(Home declared) const {
     if (is_global(declared.scope)) return for_global(std::move(declared));
+    // What nothing reads need not be shared, and then its writers cannot race.
+    const auto only_writes = [](const Access& it) { return it.is_write && !it.is_opaque; };
+    if (is_shared(declared.scope) && std::ranges::all_of(declared.accesses, only_writes))
+      declared.scope = "local";
     if (const std::optional<Home> own = as_scratch(declared)) return *own;
     Home home = is_shared(declared.scope) ? for_block(declared) : declared;
     const Launch launch = launch_in(home);
@@ -87,6 +91,10 @@ class Rule {
     for (const Access& write : home.accesses) {
       for (const arith::Iterator& loop : write.loops) {
         if (!write.is_write || !bound(loop) || is_virtual(*bound(loop))) continue;
+        const bool blocks_overlap =
+            is_shared(home.scope) &&
+            axis_of(*bound(loop)).value_or(kFirstThreadAxis) < kFirstThreadAxis &&
+            !iterations_are_disjoint(analyzer_, {&write, 1}, loop.var);
         const auto clashes = [&](const Access& read) {
           const bool is_inside =
               std::ranges::count(read.loops, loop.var, &arith::Iterator::var) > 0;
@@ -96,7 +104,7 @@ class Rule {
           return !read.is_write && is_inside && matters &&
                  !iterations_are_disjoint(analyzer_, std::array{write, read}, loop.var);
         };
-        if (std::ranges::none_of(home.accesses, clashes)) continue;
+        if (!blocks_overlap && std::ranges::none_of(home.accesses, clashes)) continue;
         fail_at(write.span, ErrorKind::kProgram,
                 "`{}` has to be in global memory, but each {} needs its own copy of some elements",
                 std::string(write.buffer->name), bound(loop)->thread);

@@ -357,3 +357,30 @@ def test_threads_that_would_add_into_the_same_temporary_are_refused():
 
     with pytest.raises(tw.ProgramError, match="needs its own copy"):
         tw.compile(windows, "cuda")
+
+
+def test_blocks_that_overlap_in_a_shared_buffer_which_a_later_kernel_reads_are_refused():
+    @T.prim_func
+    def relay(A: T.Buffer((8,)), B: T.Buffer((5,))):
+        S = T.alloc_buffer((5,), scope="shared")
+        for b in T.thread_binding(4, "blockIdx.x"):
+            for j in range(2):
+                S[b + j] = A[2 * b + j]
+        for t in T.thread_binding(5, "threadIdx.x"):
+            B[t] = S[t]
+
+    with pytest.raises(tw.ProgramError, match="needs its own copy"):
+        tw.compile(relay, "cuda")
+
+
+def test_threads_may_all_fill_a_shared_buffer_that_nothing_reads():
+    @T.prim_func
+    def idle(A: T.Buffer((8,)), B: T.Buffer((8,))):
+        S = T.alloc_buffer((9,), scope="shared")
+        for t in T.thread_binding(8, "threadIdx.x"):
+            for j in range(2):
+                S[t + j] = A[t]
+            B[t] = A[t] + 1
+
+    a = integers(8)
+    np.testing.assert_array_equal(result(idle, a, shape=8), a + 1)
