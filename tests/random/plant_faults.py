@@ -45,8 +45,8 @@ FAULTS = [
     ),
     (
         "Lowering moves a temporary into a loop that carries it",
-        "lower/place_buffers.cc",
-        "while (home > depth_ && !reads_are_covered(",
+        "lower/homes.cc",
+        "while (depth > home.depth && !reads_are_covered(",
         "while (false && !reads_are_covered(",
     ),
 ]
