@@ -64,3 +64,15 @@ def test_extremes_order_zeros_and_keep_nan(name, dtype, target):
     edges = [0.0, -0.0, 1, -1, 1e-40, np.inf, -np.inf, np.nan]
     pairs = np.ravel(np.meshgrid(edges, edges)).astype(dtype)
     assert_agrees(program(f"B[i] = T.{name}(A[i], A[i + 64])", dtype, "64", 128), target, pairs)
+
+
+TAPS = """for k in T.unroll(2):
+            if (i + k) % 2 == 0:
+                B[i] = B[i] + A[(i + k) // 2]"""
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+def test_a_mask_with_no_lane_on_touches_nothing(dtype, target):
+    func = program(TAPS, dtype, "13")
+    assert_agrees(func, target, np.random.default_rng(0).integers(1, 99, 300).astype(dtype))

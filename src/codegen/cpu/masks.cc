@@ -43,7 +43,10 @@ class Masked {
       if (!is_native) branch_on_all_lanes();
       return !is_native;
     }
-    const llvm::APInt lanes = llvm::possiblyDemandedEltsInMask(mask_);
+    llvm::APInt lanes(type_->getNumElements(), 0);
+    for (unsigned lane = 0; lane < lanes.getBitWidth(); ++lane)
+      lanes.setBitVal(lane,
+                      !llvm::cast<llvm::Constant>(mask_)->getAggregateElement(lane)->isNullValue());
     // LLVM 22 makes a plain store of a single lane too, but where the value was narrowed just
     // before, it stores the wide value, over the next element.
     if (lanes.isZero() || (is_native && !(stored_ && lanes.isPowerOf2()))) return false;
