@@ -35,11 +35,15 @@ def run_case(name: str, case: cases.Case, python: str, folder: Path, seconds: fl
 
         if "ready\n" not in peer.stdout:
             raise SystemExit(f"TVM could not build {name}")
+        recorded = float(peer.stdout.readline())
         case.check(f"{name} in TVM", np.load(folder / "result.npy"))
         kernel = tw.tune(case.func, seconds=seconds, progress=False, database=False)
         ours, theirs = race({"ours": case.ours(name, kernel), "TVM": Elsewhere(timed)}).values()
-    print(f"| {name} | {ours * 1e6:,.1f} | {theirs * 1e6:,.1f} | {theirs / ours:.2f} |", flush=True)
-    return theirs / ours
+    # TVM's time varies from process to process, so it gets the better of the two.
+    ratio = min(theirs, recorded) / ours
+    times = " | ".join(f"{each * 1e6:,.1f}" for each in (ours, theirs, recorded))
+    print(f"| {name} | {times} | {ratio:.2f} |", flush=True)
+    return ratio
 
 
 def main() -> None:
@@ -49,7 +53,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="cases to run; default all")
     parser.add_argument("--seconds", type=float, default=5, help="our tuning for each case")
     args = parser.parse_args()
-    print("| Case | Tuned, µs | TVM, µs | Ratio |\n|---|--:|--:|--:|")
+    print("| Case | Tuned, µs | TVM, µs | TVM's record, µs | Ratio |\n|---|--:|--:|--:|--:|")
     ratios = []
     for name in args.names or [name for name in cases.OPERATORS if "packed" not in name]:
         case = dataclasses.replace(cases.OPERATORS[name](), constants=[], peers={})

@@ -21,7 +21,8 @@ T: Any = importlib.import_module("tvm.script.tirx")
 ms: Any = importlib.import_module("tvm.s_tir.meta_schedule")
 
 
-def tuned(folder: Path) -> Any:
+def tuned(folder: Path) -> tuple[Any, float]:
+    """The best kernel, and the seconds that the tuner recorded for it."""
     func = tvm.script.from_source((folder / "program.txt").read_text(), extra_vars={"T": T})
     cores = int(os.environ["TVM_NUM_THREADS"])
     mcpu = tvm.target.codegen.llvm_get_system_cpu()
@@ -30,17 +31,19 @@ def tuned(folder: Path) -> Any:
         ms.tune_tir(func, target, str(folder), TRIALS, num_tuning_cores=cores, seed=0)
         (folder / "done").touch()
     database = ms.database.JSONDatabase(work_dir=str(folder))
-    return tvm.compile(ms.tir_integration.compile_tir(database, func, target).mod, target)
+    best = ms.tir_integration.compile_tir(database, func, target)
+    recorded = min(float(record.run_secs[0]) for record in database.get_all_tuning_records())
+    return tvm.compile(best.mod, target).jit()["main"], recorded
 
 
 def main() -> None:
     folder = Path(sys.argv[1])
     with redirect_stdout(sys.stderr):
-        kernel = tuned(folder).jit()["main"]
+        kernel, recorded = tuned(folder)
     arguments = [tvm.runtime.tensor(array) for array in np.load(folder / "arguments.npz").values()]
     kernel(*arguments)
     np.save(folder / "result.npy", arguments[-1].numpy())
-    print("ready", flush=True)
+    print("ready", recorded, sep="\n", flush=True)
     for line in sys.stdin:
         print(timed(lambda: kernel(*arguments), float(line)), flush=True)
 
